@@ -1,0 +1,202 @@
+/* One compiled graph, and the services through which its code reaches Python objects. */
+#include "sot.h"
+
+#include <stdatomic.h>
+
+/* The number of times that an exit is taken before the translator hears of it. */
+#define FREQUENT 24
+
+static PyObject *plan_at(Program *program, int64_t index)
+{
+    return PyTuple_GET_ITEM(program->plans, index);
+}
+
+static PyObject *leave(Program *program, int64_t plan, PyObject **registers, const int64_t *record)
+{
+    sot_native_runs += program->code != NULL;
+    if (UNLIKELY(++program->taken[plan] == FREQUENT) && program->on_frequent_exit) {
+        PyObject *handler = PyDict_GetItem(program->on_frequent_exit, plan_at(program, plan));
+        PyObject *done = handler ? PyObject_CallOneArg(handler, (PyObject *)program) : Py_NewRef(Py_None);
+        if (!done)
+            return NULL;
+        Py_DECREF(done);
+    }
+    return sot_follow_plan(plan_at(program, plan), registers, record);
+}
+
+void sot_leave(Run *run, int64_t plan, const int64_t *record)
+{
+    sot_take_gil(run);
+    run->outcome = leave(run->program, plan, run->registers, record);
+}
+
+PyObject *sot_take_error(void)
+{
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    PyErr_NormalizeException(&type, &error, &traceback);
+    Py_XDECREF(type);
+    Py_XDECREF(traceback);
+    return error;
+}
+
+static atomic_int errors_due;
+
+static int raise_now(void *error)
+{
+    errors_due--;
+    PyErr_SetObject((PyObject *)Py_TYPE((PyObject *)error), error);
+    Py_DECREF((PyObject *)error);
+    return -1;
+}
+
+/* Steals the exception of a signal handler that ran at a point where CPython could not take over. */
+void sot_raise_later(PyObject *error)
+{
+    if (sot_is_main_thread() && Py_AddPendingCall(raise_now, error) == 0)
+        errors_due++;
+    else
+        Py_DECREF(error);
+}
+
+/* Holds the result of a plan that calls a library function. After an error the run must exit: CPython
+   repeats the call and raises it where the user expects. */
+Holder *sot_call(Run *run, int64_t plan, const int64_t *record)
+{
+    sot_take_gil(run);
+    Watch previous = sot_watch(NULL, NULL);
+    PyObject *result = sot_follow_plan(plan_at(run->program, plan), run->registers, record);
+    if (UNLIKELY(!result)) {
+        /* An error that does not recur came from a signal handler. */
+        PyObject *error = sot_take_error(), *again = NULL;
+        if (!PyErr_GivenExceptionMatches(error, PyExc_Exception) ||
+            (again = sot_follow_plan(plan_at(run->program, plan), run->registers, record)))
+            sot_raise_later(Py_NewRef(error));
+        PyErr_Clear();
+        Py_XDECREF(again);
+        Py_DECREF(error);
+    }
+    sot_restore_watch(previous);
+    return result ? sot_hold(run, result) : NULL;
+}
+
+/* Borrowed from a list or tuple; NULL if out of range. */
+PyObject *sot_item(Run *run, PyObject *sequence, int64_t index)
+{
+    sot_take_gil(run);
+    int64_t length = Py_SIZE(sequence);
+    index += index < 0 ? length : 0;
+    return 0 <= index && index < length ? PySequence_Fast_ITEMS(sequence)[index] : NULL;
+}
+
+Holder *sot_keep(Run *run, PyObject *object)
+{
+    sot_take_gil(run);
+    return sot_hold(run, Py_NewRef(object));
+}
+
+/* `expected` indexes either a type or `(dtype, rank, writeable)`. */
+int64_t sot_conforms(Run *run, PyObject *object, int64_t expected)
+{
+    PyObject *form = plan_at(run->program, expected);
+    int overflow = 0;
+    if (!object)
+        return false;
+    sot_take_gil(run);
+    if (PyType_Check(form)) {
+        if (PyLong_CheckExact(object))
+            PyLong_AsLongLongAndOverflow(object, &overflow);
+        return Py_IS_TYPE(object, (PyTypeObject *)form) && !overflow;
+    }
+    return sot_is_array(object, (PyArray_Descr *)PyTuple_GET_ITEM(form, 0), PyLong_AsLong(PyTuple_GET_ITEM(form, 1))) &&
+           sot_is_writeable((PyArrayObject *)object) == (PyTuple_GET_ITEM(form, 2) == Py_True);
+}
+
+/* Long loops call this now and then. True means: exit, so that CPython can run a signal handler. */
+int64_t sot_poll(Run *run)
+{
+    sot_drop_gil(run);
+    return (sot_signal_pending() || errors_due) && sot_is_main_thread();
+}
+
+static PyObject *run_python(Program *program, PyObject **registers)
+{
+    Watch previous = sot_watch(NULL, NULL);
+    PyObject *exit = PyObject_Vectorcall(program->function, registers, program->register_count, NULL);
+    sot_restore_watch(previous);
+    if (!exit || exit == Py_None) {
+        Py_XDECREF(exit);
+        return NULL;
+    }
+    PyObject **items = PySequence_Fast_ITEMS(exit);
+    PyObject *outcome = leave(program, PyLong_AsLong(items[0]), items + 1, NULL);
+    Py_DECREF(exit);
+    return outcome;
+}
+
+/* Returns a result or a continuation. NULL without an error means that a precondition failed. */
+PyObject *sot_run_program(Program *program, PyObject **registers)
+{
+    if (UNLIKELY(!program->code))
+        return run_python(program, registers);
+    Run run;
+    run.program = program;
+    run.registers = registers;
+    run.released = NULL;
+    run.outcome = NULL;
+    run.spare_count = 0;
+    run.watched_faults = -1;
+    run.live.previous = run.live.next = &run.live;
+    program->code(&run, registers);
+    if (run.live.next != &run.live || run.spare_count)
+        sot_release_all(&run);
+    return run.outcome;
+}
+
+/* Program(address, function, plans, register_count, fault_sites, judge) */
+static PyObject *construct(PyTypeObject *type, PyObject *args, PyObject *keywords)
+{
+    unsigned long long address;
+    PyObject *function, *plans, *judge;
+    Py_ssize_t register_count, sites;
+    if (!PyArg_ParseTuple(args, "KOO!nnO", &address, &function, &PyTuple_Type, &plans, &register_count, &sites, &judge))
+        return NULL;
+    Program *self = (Program *)type->tp_alloc(type, 0);
+    if (!self)
+        return NULL;
+    self->code = (NativeCode)address;
+    self->function = Py_NewRef(function);
+    self->plans = Py_NewRef(plans);
+    self->judge = Py_NewRef(judge);
+    self->register_count = register_count;
+    self->taken = PyMem_Calloc(PyTuple_GET_SIZE(plans) + 1, sizeof *self->taken);
+    self->reported = PyMem_Calloc(sites + 1, sizeof *self->reported);
+    if (self->taken && self->reported)
+        return (PyObject *)self;
+    Py_DECREF(self);
+    return PyErr_NoMemory();
+}
+
+static void destroy(Program *self)
+{
+    PyMem_Free(self->taken);
+    PyMem_Free(self->reported);
+    Py_DECREF(self->function);
+    Py_DECREF(self->plans);
+    Py_DECREF(self->judge);
+    Py_XDECREF(self->on_frequent_exit);
+    Py_TYPE(self)->tp_free(self);
+}
+
+PyTypeObject ProgramType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "sot.native.Program",
+    .tp_basicsize = sizeof(Program),
+    .tp_new = construct,
+    .tp_dealloc = (destructor)destroy,
+    .tp_members = (PyMemberDef[]){
+        {"on_frequent_exit", T_OBJECT, offsetof(Program, on_frequent_exit)},
+        {"retired", T_BOOL, offsetof(Program, retired)},
+        {NULL},
+    },
+};

@@ -1,0 +1,199 @@
+/* What the C files share. C only looks up, checks, allocates and calls: policy stays in Python. */
+#ifndef SOT_H
+#define SOT_H
+
+#include <Python.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <structmember.h>
+
+#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+#define NPY_TARGET_VERSION NPY_2_0_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL sot_array_api
+#ifndef SOT_IMPORTS_NUMPY
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+
+#define LIKELY(condition) __builtin_expect(!!(condition), 1)
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+
+/* Stands for an unbound variable, a missing attribute and a NULL on the interpreter's stack. */
+extern PyObject *sot_unbound;
+/* Returned in place of an outcome, without a reference: this candidate does not apply. */
+extern PyObject *sot_miss;
+extern int64_t sot_native_runs;
+
+/* module.c */
+int64_t *sot_read_numbers(PyObject *tuple, int *count);
+
+/* memory.c */
+
+/* Keeps a buffer or an object alive. A buffer's elements follow the holder. */
+typedef struct Holder {
+    int64_t references;
+    PyObject *object; /* Strong. Once set on a buffer, that array owns the memory. */
+    int64_t capacity;
+    int64_t size;
+    struct Holder *previous, *next; /* NULL for a buffer on the native stack. */
+    void *allocation;
+    int64_t padding;
+} Holder;
+
+/* Arguments outlive the run, so their holder is their own address with this bit set. */
+#define BORROWED 1
+#define SPARES 8
+
+typedef struct Program Program;
+
+/* One execution of generated code. */
+typedef struct Run {
+    Program *program;
+    PyObject **registers;
+    PyThreadState *released; /* Set while this run does not hold the GIL. */
+    PyObject *outcome;
+    int watched_faults; /* Negative until the first fault. */
+    int spare_count;
+    Holder *spares[SPARES];
+    Holder live; /* Head of the ring of holders that the end of the run frees. */
+} Run;
+
+int sot_memory_init(void);
+void sot_memory_trim(void);
+Holder *sot_allocate(Run *run, int64_t bytes, int64_t zeroed);
+Holder *sot_hold(Run *run, PyObject *object);
+void sot_retain(Holder *holder);
+void sot_release(Run *run, Holder *holder);
+void sot_release_all(Run *run);
+int sot_give_buffer(Holder *holder, PyArray_Descr *dtype, int rank, npy_intp *shape, npy_intp *strides);
+
+static inline void sot_take_gil(Run *run)
+{
+    if (UNLIKELY(run->released)) {
+        PyEval_RestoreThread(run->released);
+        run->released = NULL;
+    }
+}
+
+static inline void sot_drop_gil(Run *run)
+{
+    if (!run->released)
+        run->released = PyEval_SaveThread();
+}
+
+/* plan.c */
+extern PyTypeObject PlanType;
+PyObject *sot_follow_plan(PyObject *plan, PyObject **registers, const int64_t *record);
+
+/* program.c */
+typedef void (*NativeCode)(Run *run, PyObject **registers);
+
+typedef struct {
+    int64_t call;
+    int kinds;
+} Reported;
+
+struct Program {
+    PyObject_HEAD
+    NativeCode code;    /* NULL when `function` does the work. */
+    PyObject *function; /* The NumPy back end's function, or whatever keeps `code` mapped. */
+    PyObject *plans;    /* Tuple. Exits and calls into Python refer to it by index. */
+    PyObject *judge;
+    PyObject *on_frequent_exit;
+    int64_t *taken;
+    Reported *reported;
+    Py_ssize_t register_count;
+    char retired;
+};
+
+extern PyTypeObject ProgramType;
+PyObject *sot_run_program(Program *program, PyObject **registers);
+void sot_leave(Run *run, int64_t plan, const int64_t *record);
+Holder *sot_call(Run *run, int64_t plan, const int64_t *record);
+PyObject *sot_item(Run *run, PyObject *sequence, int64_t index);
+Holder *sot_keep(Run *run, PyObject *object);
+int64_t sot_conforms(Run *run, PyObject *object, int64_t expected);
+int64_t sot_poll(Run *run);
+PyObject *sot_take_error(void);
+void sot_raise_later(PyObject *error);
+
+/* faults.c */
+enum { FAULT_DIVIDE = 1, FAULT_OVER = 2, FAULT_UNDER = 4, FAULT_INVALID = 8, FAULTS_RAISE = 16 };
+extern int64_t sot_call_number;
+int sot_faults_init(void);
+int sot_fault_policy(int wanted);
+int64_t sot_take_faults(void);
+int64_t sot_scalar_fault(Run *run, int64_t site, int64_t kinds, int64_t muted);
+int64_t sot_nest_fault(Run *run, int64_t site, int64_t kinds, const int64_t *arguments);
+typedef void (*InnerLoop)(char **operands, const npy_intp *sizes, const npy_intp *steps, void *data);
+void sot_inner_loop(InnerLoop loop, void *data, char **operands, npy_intp *sizes, npy_intp *steps);
+
+/* pool.c */
+typedef int64_t (*Kernel)(const int64_t *arguments, int64_t start, int64_t stop, void *result);
+typedef void (*Combine)(void *left, const void *right);
+extern int sot_thread_count;
+int sot_pool_init(void);
+int64_t sot_spread(Run *run, Kernel kernel, const int64_t *arguments, int64_t extent, int64_t grain,
+                   Combine combine, void *result);
+void sot_copy_strided(char *to, const char *from, int64_t rank, const int64_t *geometry, int64_t itemsize);
+
+/* Not so the results of np.broadcast_arrays, which warn when written. */
+static inline bool sot_is_writeable(PyArrayObject *array)
+{
+    return PyArray_FLAGS(array) >= 0 && PyArray_ISWRITEABLE(array);
+}
+
+/* guards/ */
+bool sot_is_array(PyObject *object, PyArray_Descr *dtype, int rank);
+extern PyTypeObject GuardTreeType;
+PyObject *sot_dispatch(PyObject *tree, PyObject *function, PyObject *const *slots, Py_ssize_t count);
+
+/* trampoline.c */
+typedef struct {
+    PyObject_HEAD
+    PyObject *tree;
+    PyObject *translator;
+    PyObject *resume_code; /* NULL until built; None when the plain function serves. */
+    PyObject *resume_function;
+    Py_ssize_t stack_depth;
+    Py_ssize_t patience;
+    char is_start;
+    char closed;
+    char discarded;
+} Point;
+
+extern PyTypeObject PointType, ContinuationType;
+PyObject *sot_enter(Point *start, PyObject *function, PyObject *const *slots, Py_ssize_t count);
+
+/* hook.c */
+typedef struct {
+    Point *point; /* Whose stretch CPython is running on this thread, or NULL. */
+    PyObject *own_code;
+} Watch;
+
+int sot_hook_init(void);
+Watch sot_watch(Point *point, PyObject *own_code);
+void sot_restore_watch(Watch previous);
+Point *sot_start_point(PyObject *translator, PyObject *function);
+
+/* frames.c */
+struct _PyInterpreterFrame;
+PyCodeObject *sot_frame_code(struct _PyInterpreterFrame *frame);
+PyObject *sot_frame_function(struct _PyInterpreterFrame *frame);
+PyObject *sot_frame_slot(struct _PyInterpreterFrame *frame, Py_ssize_t index);
+void sot_set_frame_slot(struct _PyInterpreterFrame *frame, Py_ssize_t index, PyObject *value);
+struct _PyInterpreterFrame *sot_current_frame(void);
+PyObject *sot_skip_frame(PyThreadState *thread, struct _PyInterpreterFrame *frame, PyObject *result);
+bool sot_is_main_thread(void);
+bool sot_signal_pending(void);
+
+static inline Py_ssize_t sot_parameter_count(PyCodeObject *code)
+{
+    return code->co_argcount + code->co_kwonlyargcount + !!(code->co_flags & CO_VARARGS) +
+           !!(code->co_flags & CO_VARKEYWORDS);
+}
+
+/* wrapper.c, cursor.c */
+extern PyTypeObject WrapperType, CursorType;
+
+#endif

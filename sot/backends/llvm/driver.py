@@ -1,0 +1,201 @@
+"""Emits the function that runs a whole graph: its inputs, control flow and exits."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from sot import native
+from sot.backends.llvm.boxing import RECORD, Boxer
+from sot.backends.llvm.frame import RUN, Frame, Reference
+from sot.backends.llvm.lanes import WORD, Variable, Vector, constant
+from sot.backends.llvm.nodes import PREDICATES, NodeEmitter
+from sot.backends.llvm.text import COLD, HOT
+from sot.ir import sizes
+from sot.ir.aliasing import root_of
+from sot.ir.graph import Block, Exit, If, Jump, Label, Loop, Node, Operand, Region, Snapshot, Value, is_array, statements
+from sot.ir.sizes import Size, Symbol
+from sot.ir.types import ArrayType, ScalarType
+
+_FUEL = 1 << 20  # About a millisecond of work between looks at signals.
+_BORROWED = 1
+_LONGEST_UNWATCHED_LOOP = 1 << 22
+
+
+def _own_geometry(value: Value) -> Iterator[tuple[str, int]]:
+    """The sizes and strides that an array parameter brings with it."""
+    kind = value.type
+    found = (symbol for size in (*kind.shape, *kind.strides) for symbol in sizes.symbols(size)) if isinstance(kind, ArrayType) else ()
+    return iter(dict.fromkeys((symbol.part, symbol.axis) for symbol in found if symbol.value is value))
+
+
+def _is_bounded(size: Size) -> bool:
+    """Whether a trip count is small, or no more than the size of something in memory."""
+
+    def is_from_memory(symbol: Symbol) -> bool:
+        return symbol.part == "shape" or (bool(symbol.upper_bounds) and all(map(_is_bounded, symbol.upper_bounds)))
+
+    is_linear = all(len(monomial) <= 1 and abs(factor) <= (16 if monomial else _LONGEST_UNWATCHED_LOOP) for monomial, factor in sizes.terms(size))
+    return sizes.interval(size)[1] <= _LONGEST_UNWATCHED_LOOP or (is_linear and all(map(is_from_memory, sizes.symbols(size))))
+
+
+class Driver:
+    def __init__(self, frame: Frame) -> None:
+        self.frame, self.code = frame, frame.code
+        self.boxer = Boxer(frame)
+        self.plans: dict[Snapshot, native.Plan] = {}
+        self._nodes = NodeEmitter(frame, self.boxer)
+        self._targets: dict[Label, str] = {}
+        self._slots: dict[Value, Any] = {}
+
+    def emit(self) -> None:
+        frame, code, graph = self.frame, self.code, self.frame.graph
+        prologue, body, miss = code.label(), code.label(), code.label()
+        if any(isinstance(statement, Loop) for statement in statements(graph.body)):
+            frame.fuel = code.slot("i64", f"i64 {_FUEL}")
+        for value in graph.inputs:
+            pointer = code.load("ptr", "%registers", 8 * (value.register or 0))
+            frame.unbox(value, pointer, code.offset(pointer, _BORROWED))
+        for size, relation in graph.preconditions:
+            code.leave_if(code.compare(PREDICATES[relation], frame.size(size), 0), miss, truth=False)
+        code.jump(prologue)
+        code.start(body)
+        with frame.scope():
+            self._region(graph.body)
+        for snapshot, label in frame.exits.items():
+            code.start(label)
+            self.plans[snapshot] = self.boxer.plan(snapshot.recipe)
+            code.call("void", "sot_leave", RUN, frame.table_index(self.plans[snapshot]), f"ptr {RECORD}")
+            code.jump(miss)
+        code.start(prologue)
+        if frame.needs_clean_flags:
+            code.call("i64", "sot_take_faults")
+        code.jump(body)
+        code.start(miss)
+        code.do("ret void")
+        code.name_slot(RECORD, f"[{self.boxer.record_words} x i64]")
+        frame.module.define(code, "void @NAME(ptr %run, ptr %registers)", "entry")
+
+    def _region(self, region: Region) -> None:
+        frame, code = self.frame, self.code
+        for statement in region:
+            if not isinstance(statement, Node):
+                frame.check_faults()
+            if not isinstance(statement, Exit):
+                frame.release(frame.owned - frame.lifetimes.needed[statement] - self._still_watched())
+            match statement:
+                case Node():
+                    self._nodes.emit(statement)
+                case Exit():
+                    code.jump(frame.exit_label(statement.snapshot))
+                case Jump():
+                    self._jump(statement.label, statement.arguments)
+                case If():
+                    self._if(statement)
+                case Block(label=label):
+                    self._open(label)
+                    with frame.scope():
+                        self._region(statement.body)
+                    self._arrive(label)
+                case Loop():
+                    self._loop(statement)
+
+    def _still_watched(self) -> set[Value]:
+        """An unchecked fault may yet exit to a snapshot whose last node has passed."""
+        return self.frame.owned if self.code.unchecked or self.code.reported else set()
+
+    def _if(self, statement: If) -> None:
+        code = self.code
+        inside, after = code.label(), code.label()
+        last = statement.body[-1]
+        is_cold = isinstance(last, Exit) and not last.snapshot.is_return
+        arms = (inside, after, COLD * is_cold) if statement.truth else (after, inside, HOT * is_cold)
+        code.branch(self.frame.number(statement.condition).name, *arms)
+        code.start(inside)
+        with self.frame.scope():
+            self._region(statement.body)
+        code.start(after)
+
+    def _open(self, label: Label) -> None:
+        code = self.code
+        self._targets[label] = code.label()
+        for value in label.parameters:
+            if isinstance(value.type, ScalarType):
+                self._slots[value] = Variable(code, value.type.dtype)
+            else:
+                self._slots[value] = {"holder": code.slot("ptr"), "address": code.slot("ptr")}
+                self._slots[value] |= {key: code.slot("i64") for key in ("identity", *_own_geometry(value))}
+
+    def _pass(self, parameter: Value, argument: Operand | None) -> None:
+        frame, code, slots = self.frame, self.code, self._slots[parameter]
+        if isinstance(parameter.type, ScalarType):
+            slots.set(constant(code, 0, parameter.type.dtype) if argument is None else frame.number(argument, parameter.type.dtype))
+            return
+        reference = frame.reference(argument) if isinstance(argument, Value) else Reference("null", "null")
+        for key, slot in slots.items():
+            if isinstance(key, str):
+                code.store(f"{'i64' if key == 'identity' else 'ptr'} {getattr(reference, key)}", slot)
+            else:
+                code.store(f"i64 {frame.size(getattr(argument.array, key[0])[key[1]]) if is_array(argument) else 0}", slot)  # type: ignore[union-attr]
+
+    def _jump(self, label: Label, arguments: list[Operand | None]) -> None:
+        frame = self.frame
+        dropped = frame.owned - frame.lifetimes.needed[label]
+        for parameter, argument in zip(label.parameters, arguments, strict=True):
+            self._pass(parameter, argument)
+            root = root_of(argument) if isinstance(argument, Value) else None
+            if root in dropped:
+                dropped.remove(root)  # Its reference moves to the parameter.
+            elif root and frame.lifetimes.is_counted(root):
+                self.code.call("void", "sot_retain", f"ptr {frame.references[root].holder}")
+        frame.release(dropped)
+        self.code.jump(self._targets[label])
+
+    def _arrive(self, label: Label) -> None:
+        frame, code = self.frame, self.code
+        code.start(self._targets[label])
+        frame.owned = set(frame.lifetimes.needed[label])
+        for value in label.parameters:
+            slots = self._slots[value]
+            if isinstance(slots, Variable):
+                frame.numbers[value] = slots.get()
+                continue
+            frame.define(value, Reference(*(code.load(type, slots[key]) for key, type in (("holder", "ptr"), ("address", "ptr"), ("identity", "i64")))))
+            frame.geometry |= {(value, *key): code.load("i64", slots[key]) for key in _own_geometry(value)}
+
+    def _loop(self, loop: Loop) -> None:
+        frame, code, counter = self.frame, self.code, loop.counter
+        self._open(loop.label)
+        needs_watching = not counter or not _is_bounded(counter.stop - counter.first)
+        needs_watching |= any(
+            isinstance(each, Loop) or (isinstance(each, Node) and (each.op.makes_loops or each.op.is_opaque or (is_array(each.result) and not each.op.is_view)))
+            for each in statements(loop.body)
+        )
+        if counter:
+            following, stop = code.slot("i64"), frame.size(counter.stop)
+            code.store(f"i64 {frame.size(counter.first)}", following)
+            if not needs_watching:
+                frame.burn(code.extreme("max", frame.size(counter.stop - counter.first), 0))
+        self._jump(loop.label, loop.arguments)
+        self._arrive(loop.label)
+        inside, after = code.label(), code.label()
+        if counter:
+            index = code.load("i64", following)
+            frame.numbers[counter.index] = Vector(code, WORD, 1, index)
+            code.branch(code.compare("slt", index, stop), inside, after)
+            code.start(inside)
+            code.store(f"i64 {code.value(f'add nsw i64 {index}, 1')}", following)
+        with frame.scope():
+            if needs_watching:
+                self._watch_signals(loop)
+            self._region(loop.body)
+        if counter:
+            code.start(after)
+
+    def _watch_signals(self, loop: Loop) -> None:
+        frame, code = self.frame, self.code
+        assert frame.fuel
+        frame.burn(1)
+        with code.when(code.compare("slt", code.load("i64", frame.fuel), 0), COLD):
+            code.store(f"i64 {_FUEL}", frame.fuel)
+            code.leave_if(code.compare("ne", code.call("i64", "sot_poll", RUN, attributes="cold"), 0), frame.exit_label(loop.snapshot))

@@ -1,0 +1,199 @@
+"""The state of the function that runs a graph: where its values are, and how it exits."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from sot import native
+from sot.backends.llvm import memory
+from sot.backends.llvm.fusion import Fusion
+from sot.backends.llvm.judge import Judge
+from sot.backends.llvm.lanes import BOOL, WORD, Machine, Vector, constant
+from sot.backends.llvm.lifetimes import Lifetimes
+from sot.backends.llvm.nests import byte_offset
+from sot.backends.llvm.text import COLD, Module, Word
+from sot.ir import sizes
+from sot.ir.aliasing import Aliasing, root_of
+from sot.ir.graph import Fault, Graph, Node, Operand, Snapshot, Value
+from sot.ir.sizes import Atom, Expr, Function, Size, Symbol
+from sot.ir.types import INT, ArrayType, DType, ScalarType
+from sot.ops import elementwise as ew
+from sot.ops.primitives import dtype_of
+
+RUN = "ptr %run"
+OFFSETS = native.OFFSETS
+
+
+class Reference(NamedTuple):
+    """A root array or an object."""
+
+    holder: str
+    address: str  # Of the first element, or of the object.
+    identity: Word = 0  # Zero if it is the holder's own object; otherwise it tells views apart.
+
+
+class Frame:
+    def __init__(self, graph: Graph, vector_bytes: int) -> None:
+        self.graph, self.vector_bytes = graph, vector_bytes
+        self.module = Module()
+        self.code = Machine(self.module)
+        self.aliasing = Aliasing(graph)
+        self.fusion = Fusion(graph, self.aliasing)
+        self.lifetimes = Lifetimes(graph, self.fusion.is_deferred)
+        self.judge = Judge()
+        self.numbers: dict[Value, Any] = {}
+        self.references: dict[Value, Reference] = {}
+        self.geometry: dict[tuple[Value, str, int], Word] = {}
+        self.owned: set[Value] = set()
+        self.exits: dict[Snapshot, str] = {}
+        self.tables: list[Any] = []  # Plans and expected types, which the runtime finds by index.
+        self.fuel: str | None = None
+        self.needs_clean_flags = False
+        self._identities: dict[Value, int] = {}
+        self._known_sizes: dict[Any, Word] = {}
+        self._watched: Node | None = None
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """For code that does not dominate what follows it."""
+        known, owned = dict(self._known_sizes), set(self.owned)
+        yield
+        self._known_sizes, self.owned = known, owned
+
+    def table_index(self, entry: Any) -> str:
+        self.tables.append(entry)
+        return f"i64 {len(self.tables) - 1}"
+
+    def size(self, size: Size) -> Word:
+        if isinstance(size, int):
+            return (size + 2**63) % 2**64 - 2**63
+        if size not in self._known_sizes:
+            total: Word = 0
+            for monomial, factor in sizes.sorted_terms(size):
+                term = self.size(factor)
+                for atom in monomial:
+                    term = self.code.multiply(self._atom(atom), term)
+                total = self.code.add(total, term)
+            self._known_sizes[size] = total
+        return self._known_sizes[size]
+
+    def _atom(self, atom: Atom) -> Word:
+        if isinstance(atom, Symbol):
+            found: Word = self.numbers[atom.value].name if atom.part == "value" else self.geometry[atom.value, atom.part, atom.axis]
+            return found
+        assert isinstance(atom, Function)
+        if atom not in self._known_sizes:
+            self._known_sizes[atom] = self._function(atom)
+        return self._known_sizes[atom]
+
+    def _function(self, atom: Function) -> Word:
+        code, (left, right) = self.code, map(self.size, atom.operands)
+        if atom.apply is not operator.floordiv:
+            return code.extreme(atom.apply.__name__, left, right)
+        assert isinstance(right, int)
+        if right & (right - 1) == 0:
+            return code.value(f"ashr i64 {left}, {right.bit_length() - 1}")
+        if atom.lowest >= 0:
+            return code.value(f"udiv i64 {left}, {right}")
+        sign = code.value(f"ashr i64 {left}, 63")
+        quotient = code.value(f"udiv i64 {code.value(f'xor i64 {left}, {sign}')}, {right}")
+        return code.value(f"xor i64 {quotient}, {sign}")
+
+    def number(self, operand: Operand, dtype: DType | None = None) -> Any:
+        """A scalar operand, converted if a dtype is given."""
+        given = dtype_of(operand)
+        dtype = given if dtype is None else dtype
+        if not isinstance(operand, Value | Expr):
+            return constant(self.code, dtype.type(operand), dtype)
+        element = Vector(self.code, WORD, 1, str(self.size(operand))) if isinstance(operand, Expr) else self.numbers[operand]
+        return element if given == dtype else ew.convert(element, given, dtype)
+
+    def address(self, root: Value, offset: Size) -> str:
+        return self.code.offset(self.references[root].address, self.size(offset))
+
+    def reference(self, value: Value) -> Reference:
+        root = root_of(value)
+        if root is value:
+            return self.references[root]
+        identity = self._identities.setdefault(value, len(self._identities) + 1)
+        return Reference(self.references[root].holder, self.address(root, byte_offset(value)), identity)
+
+    def define(self, root: Value, reference: Reference) -> None:
+        self.references[root] = reference
+        if self.lifetimes.is_counted(root):
+            self.owned.add(root)
+
+    def unbox(self, value: Value, pointer: str, holder: str) -> None:
+        """Binds a value to a Python object that is known to have its type."""
+        code, kind = self.code, value.type
+        if isinstance(kind, ArrayType):
+            self.define(value, Reference(holder, code.load("ptr", pointer, OFFSETS["data"])))
+            for part in ("shape", "strides"):
+                table = code.load("ptr", pointer, OFFSETS[part])
+                self.geometry |= {(value, part, axis): code.load("i64", table, 8 * axis) for axis in range(kind.rank)}
+        elif not isinstance(kind, ScalarType):
+            self.define(value, Reference(holder, pointer))
+        elif kind == INT:
+            self.numbers[value] = Vector(code, WORD, 1, code.call("i64", "PyLong_AsLongLong", f"ptr {pointer}"))
+        elif kind.cls is bool:
+            is_true = code.value(f"icmp eq ptr {pointer}, {self.module.address(native.SYMBOLS['sot_true'])}")
+            self.numbers[value] = Vector(code, BOOL, 1, is_true)
+        else:
+            self.numbers[value] = memory.load(code, code.offset(pointer, OFFSETS["number"]), kind.dtype)
+
+    def release(self, roots: set[Value]) -> None:
+        for root in sorted(roots, key=lambda each: self.references[each].holder):
+            self.code.call("void", "sot_release", RUN, f"ptr {self.references[root].holder}")
+        self.owned -= roots
+
+    def exit_label(self, snapshot: Snapshot | None) -> str:
+        assert snapshot
+        if snapshot not in self.exits:
+            self.exits[snapshot] = self.code.label()
+        return self.exits[snapshot]
+
+    def exit_if(self, condition: str, node: Node, *, truth: bool = True) -> None:
+        self.code.leave_if(condition, self.exit_label(node.snapshot), truth=truth)
+
+    def exit_if_null(self, pointer: str, node: Node) -> None:
+        self.exit_if(self.code.value(f"icmp eq ptr {pointer}, null"), node)
+
+    def burn(self, amount: Word) -> None:
+        """Counts work towards the next look at signals."""
+        if self.fuel:
+            self.code.store(f"i64 {self.code.subtract(self.code.load('i64', self.fuel), amount)}", self.fuel)
+
+    def watch(self, node: Node) -> None:
+        """The scalar arithmetic that follows belongs to this node."""
+        previous = self._watched
+        if node.op.may_fault:
+            if previous and (previous.snapshot, previous.muted) != (node.snapshot, node.muted):
+                self.check_faults()
+            self._watched = node
+        self.code.is_watching = node.op.may_fault
+
+    def check_faults(self, *, read_flags: bool = False) -> None:
+        """Exits if NumPy would have warned about the scalar arithmetic since the last check."""
+        code, node = self.code, self._watched
+        unchecked, reported = code.take_findings()
+        code.is_watching = False
+        if not (unchecked or reported or read_flags):
+            return
+        assert node
+        if self.graph.policy & Fault.UNDER:
+            for value in unchecked:
+                code.do(f"store volatile {value}, ptr {code.slot(value.type)}")
+        suspects = [value.is_not_finite() for value in unchecked] + [condition for condition, _ in reported]
+        is_suspect = constant(code, read_flags or bool(unchecked and self.graph.policy & Fault.UNDER), BOOL)
+        for each in suspects:
+            is_suspect |= each
+        with code.when(is_suspect.name, COLD):
+            kinds = constant(code, 0, WORD)
+            for condition, fault in reported:
+                kinds |= condition.select(kinds.like(fault.value), 0)
+            site = f"i64 {self.judge.add(None)}"
+            verdict = code.call("i64", "sot_scalar_fault", RUN, site, str(kinds), f"i64 {node.muted.value}", attributes="cold")
+            self.exit_if(code.compare("ne", verdict, 0), node)

@@ -1,0 +1,197 @@
+"""Decides which arrays are never stored, because the loops that read them can compute them instead.
+
+Such an array is deferred to its homes: the reductions, assignments and stored arrays that it feeds. That is right
+if no write to its operands comes in between, and if NumPy's warnings for it are neither lost nor raised late.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from sot.ir import sizes
+from sot.ir.aliasing import Aliasing, root_of
+from sot.ir.graph import (
+    Block,
+    Exit,
+    Fault,
+    Graph,
+    If,
+    Loop,
+    Node,
+    Region,
+    Statement,
+    Value,
+    direct_operands,
+    is_array,
+    snapshot_of,
+)
+from sot.ops.elementwise import conversion_exits
+from sot.ops.primitives import Assign, Broadcast, Convert, Count, Fill, Map, Reduce, Window, array_operand
+
+_CHEAP = 3  # The cost that is cheaper to repeat than to store and load.
+_CHEAP_FOR_OUTER = 16  # The same, for an array that is much larger than what it is made of.
+
+
+@dataclass(frozen=True)
+class _Place:
+    position: int
+    stretch: int  # The same for statements that always run together, exits aside.
+    loops: tuple[Loop, ...]
+    depth: int
+
+
+@dataclass(frozen=True)
+class _Home:
+    node: Node
+    views: tuple[Any, ...]  # Different views of one array are different elements to compute.
+    is_repeated: bool  # By broadcasting.
+
+
+def _is_computed(node: Node) -> bool:
+    return is_array(node.result) and isinstance(node.op, Map | Convert | Fill | Count)
+
+
+def _only_exits(region: Region) -> bool:
+    return isinstance(region[-1], Exit) and not region[-1].snapshot.is_return and all(isinstance(each, Node) for each in region[:-1])
+
+
+class Fusion:
+    def __init__(self, graph: Graph, aliasing: Aliasing) -> None:
+        self._graph, self._aliasing = graph, aliasing
+        self._places: dict[Statement, _Place] = {}
+        self._loop_ends: dict[Loop, int] = {}
+        self._readers: defaultdict[Value, list[Statement]] = defaultdict(list)
+        self._keepers: defaultdict[Value, list[Statement]] = defaultdict(list)  # Through their snapshots.
+        self._effects: list[Node] = []
+        self._stretches = 0
+        self._survey(graph.body, (), 0)
+
+        computed = [each for each in self._places if isinstance(each, Node) and _is_computed(each)]
+        self._costs: dict[Value, tuple[int, bool]] = {}
+        for node in computed:
+            self._estimate(node)
+        self._homes: dict[Value, set[_Home]] = {}
+        self._last_use: dict[Value, int] = {}
+        for node in reversed(computed):
+            self._decide(node)
+
+    def is_deferred(self, value: object) -> bool:
+        return isinstance(value, Value) and root_of(value) in self._homes
+
+    def _survey(self, region: Region, loops: tuple[Loop, ...], depth: int) -> None:
+        stretch = self._stretches = self._stretches + 1
+        for statement in region:
+            self._places[statement] = _Place(len(self._places), stretch, loops, depth)
+            for operand in set(filter(is_array, direct_operands(statement))):
+                self._readers[operand].append(statement)  # type: ignore[index]
+            snapshot = snapshot_of(statement)
+            for operand in filter(is_array, snapshot.operands if snapshot else ()):
+                self._keepers[root_of(operand)].append(statement)  # type: ignore[arg-type]
+            if isinstance(statement, Node) and statement.op.has_effect:
+                self._effects.append(statement)
+            if isinstance(statement, If | Block | Loop):
+                self._survey(statement.body, (*loops, statement) if isinstance(statement, Loop) else loops, depth + 1)
+                if isinstance(statement, Loop):
+                    self._loop_ends[statement] = len(self._places)
+                if not (isinstance(statement, If) and _only_exits(statement.body)):
+                    stretch = self._stretches = self._stretches + 1
+
+    def _estimate(self, node: Node) -> None:
+        """The cost of an element if all before it is deferred too, and whether it comes from much smaller arrays."""
+        assert node.result
+        cost, is_outer = node.op.function.cost if isinstance(node.op, Map) else int(isinstance(node.op, Convert)), True
+        for operand in set(node.operands):
+            if isinstance(operand, Value) and is_array(operand) and operand.array.size == node.result.array.size:
+                own_cost, own_is_outer = self._costs.get(root_of(operand), (0, False))
+                cost, is_outer = cost + own_cost, is_outer and own_is_outer
+        self._costs[node.result] = min(cost, 1000), is_outer
+
+    def _find_homes(self, value: Value, views: tuple[Any, ...], node: Node) -> set[_Home] | None:
+        """None if some reader needs the array in memory."""
+        assert node.result
+        homes = set()
+        for reader in self._readers[value]:
+            if not isinstance(reader, Node):
+                return None
+            op, result = reader.op, reader.result
+            if isinstance(op, Window):
+                assert result
+                found = self._find_homes(result, (*views, (op, reader.operands[1:], result.array.shape)), node)
+                if found is None:
+                    return None
+                homes |= found
+            elif _is_computed(reader) or isinstance(op, Reduce) or (isinstance(op, Assign) and reader.operands[0] is not value):
+                extent = (result if _is_computed(reader) else array_operand(reader)).array.size  # type: ignore[union-attr]
+                if node.op.may_fault and (self._may_shrink(value, node) or reader.muted != node.muted):
+                    return None
+                is_repeated = extent != node.result.array.size and sizes.estimate(extent) > sizes.estimate(node.result.array.size)
+                for home in self._homes.get(result, [_Home(reader, (), False)]):  # type: ignore[arg-type]
+                    homes.add(_Home(home.node, (*views, *home.views), is_repeated or home.is_repeated))
+                self._last_use[node.result] = max(self._last_use[node.result], self._last_use.get(result, 0))  # type: ignore[arg-type]
+            else:
+                return None
+        return homes
+
+    @staticmethod
+    def _may_shrink(view: Value, node: Node) -> bool:
+        """Whether the view may leave out elements, whose warnings would be lost."""
+        while view is not node.result:
+            assert view.node
+            base = array_operand(view.node)
+            if view.array.size != base.array.size and not isinstance(view.node.op, Broadcast):
+                return True
+            view = base
+        return False
+
+    def _decide(self, node: Node) -> None:
+        value, place = node.result, self._places[node]
+        assert value
+        self._last_use[value] = place.position
+        homes = None if self._aliasing.is_written(value) else self._find_homes(value, (), node)
+        if homes is not None and self._is_worthwhile(node, homes) and self._is_safe(node, homes):
+            self._homes[value] = homes
+        else:
+            del self._last_use[value]
+
+    def _is_worthwhile(self, node: Node, homes: set[_Home]) -> bool:
+        assert node.result
+        place = self._places[node]
+        cost, is_outer = self._costs[node.result]
+        if any(self._places[home.node].loops != place.loops for home in homes) and cost:
+            return False
+        for keeper in self._keepers[node.result]:
+            is_rare = not isinstance(keeper, Exit) or (not keeper.snapshot.is_return and self._places[keeper].depth > place.depth)
+            if not is_rare:
+                return False
+        repeats = len(homes) - 1 + any(home.is_repeated for home in homes)
+        return cost * repeats <= (_CHEAP_FOR_OUTER if is_outer and not any(home.is_repeated for home in homes) else _CHEAP)
+
+    def _is_safe(self, node: Node, homes: set[_Home]) -> bool:
+        value, place, op = node.result, self._places[node], node.op
+        assert value
+        last = self._last_use[value]
+        for user in (*(home.node for home in homes), *self._keepers[value]):
+            entered = [loop for loop in self._places[user].loops if loop not in place.loops] + [user] * isinstance(user, Loop)
+            last = max(last, self._loop_ends[entered[0]] if entered else self._places[user].position)  # type: ignore[index]
+        self._last_use[value] = last
+        first = bisect_right(self._effects, place.position, key=lambda effect: self._places[effect].position)
+        between = []
+        for effect in self._effects[first:]:
+            if self._places[effect].position >= last:
+                break
+            between.append(effect)
+
+        if op.may_fault:
+            may_exit = self._graph.policy & Fault.RAISES or (isinstance(op, Convert) and conversion_exits(op.given, op.wanted))
+            if not homes or any(self._places[home.node].stretch != place.stretch for home in homes):
+                return False
+            if may_exit and (between or any(isinstance(home.node.op, Assign) for home in homes)):
+                return False
+        read = [each for each in node.operands if isinstance(each, Value) and is_array(each) and self._aliasing.is_written(each)]
+        written = (effect.operands[index] for effect in between for index in effect.op.writes)
+        return not any(
+            self._aliasing.may_alias(source, target) for target in written if isinstance(target, Value) and is_array(target) for source in read
+        )

@@ -1,0 +1,110 @@
+"""Turns the faults of a fused nest into NumPy's own warnings, by having NumPy repeat it op by op.
+
+Once a nest has been judged a few times its verdict is reused, so a program that always warns stays fast.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import warnings
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from sot.backends.llvm.arguments import Layout
+from sot.backends.llvm.nests import Access, Nest, Operation, Scalar
+from sot.ir.graph import Fault, Node
+from sot.ops.faults import caller_at
+
+_TRIALS = 8
+_PHRASES = {Fault.DIVIDE: "divide by zero", Fault.OVER: "overflow", Fault.UNDER: "underflow", Fault.INVALID: "invalid value"}
+_DIVIDING = ("divide", "floor_divide", "remainder", "reciprocal", "log", "log2", "log10", "log1p", "power", "arctanh")
+
+Verdict = dict[Fault, list[tuple[str, Node]]]
+
+
+def _element_at(address: int, dtype: Any) -> Any:
+    return np.frombuffer((ctypes.c_char * dtype.itemsize).from_address(address), dtype)
+
+
+@dataclass
+class Case:
+    nest: Nest
+    layout: Layout
+    overwritten: set[Access]  # Reads that the nest has itself written over.
+    precedents: Verdict = field(default_factory=dict)
+    trials: int = 0
+
+    def judge(self, faults: Fault, arguments: int) -> None:
+        self.trials += 1
+        if self.trials <= _TRIALS or any(fault not in self.precedents for fault in faults):
+            self.precedents = {key: value for key, value in self.precedents.items() if key not in faults} | self._try(faults, arguments)
+        for fault in faults:
+            for name, node in self.precedents.get(fault, ()):
+                caller_at(node.location, node.muted)(warnings.warn, f"{_PHRASES[fault]} encountered in {name}", RuntimeWarning)
+
+    def _leaf(self, term: Access | Scalar, arguments: int) -> Any:
+        def word(key: Any) -> int:
+            return key if isinstance(key, int) else int(_element_at(arguments + self.layout.offsets[key], np.dtype(np.int64))[0])
+
+        if isinstance(term, Scalar):
+            return _element_at(arguments + self.layout.offsets[term], term.dtype)[0] if term in self.layout.offsets else term.dtype.type(term.operand)
+        strides = [word(stride) for stride in term.strides]
+        shape = [word(extent) if stride else 1 for extent, stride in zip(self.nest.extents, strides, strict=True)]
+        if not term.root:
+            return word(term.offset) + sum(index * stride for index, stride in zip(np.indices(shape, sparse=True), strides, strict=True))
+        base, offset = self.layout.base_of(term)
+        return as_strided(_element_at(word(base) + offset, term.dtype), shape, strides, writeable=False)
+
+    def _try(self, faults: Fault, arguments: int) -> Verdict:
+        nest, verdict = self.nest, Verdict()
+        values: list[Any] = []
+        untried: list[Operation] = []
+
+        def attempt(name: str, node: Node, function: Any, *operands: Any) -> Any:
+            def record(phrase: str, flags: int) -> None:
+                fault = next(key for key, known in _PHRASES.items() if known == phrase)
+                if not fault & node.muted and all(known != (name, node) for known in verdict.get(fault, ())):
+                    verdict.setdefault(fault, []).append((name, node))
+
+            with np.errstate(all="call", call=record):
+                return function(*operands)
+
+        for term in nest.terms:
+            if not isinstance(term, Operation):
+                values.append(None if term in self.overwritten else self._leaf(term, arguments))
+            elif any(values[index] is None for index in term.operands):
+                values.append(None)
+                untried += [term] * term.may_fault
+            else:
+                operands = [np.atleast_1d(values[index]) for index in term.operands]
+                function = term.function.function if term.function else lambda array, dtype=term.dtype: array.astype(dtype)
+                values.append(attempt(term.name, term.node, function, *operands))
+        if (op := nest.reduction) and op.may_fault:
+            extents = self._leaf(Access(None, op.dtype, 0, (1,) * len(nest.extents)), arguments).shape
+            axes = tuple(axis for axis, is_reduced in enumerate(nest.reduced) if is_reduced)
+            attempt(op.alias, nest.node, op.function.function.reduce, np.broadcast_to(values[nest.result], extents), axes)
+
+        # What is left happened in an op whose operand is gone, most often the in-place operator itself.
+        for fault in faults:
+            suspects = [each for each in untried if not fault & each.node.muted and (fault is not Fault.DIVIDE or each.name in _DIVIDING)]
+            if fault not in verdict and suspects:
+                likeliest = max(suspects, key=lambda each: each.function.cost if each.function and fault is not Fault.OVER else 0)
+                verdict[fault] = [(likeliest.name, likeliest.node)]
+        return verdict
+
+
+class Judge:
+    def __init__(self) -> None:
+        self.cases: list[Case | None] = []  # By site. Scalar code has sites too, but exits instead.
+
+    def add(self, case: Case | None) -> int:
+        self.cases.append(case)
+        return len(self.cases) - 1
+
+    def __call__(self, site: int, faults: int, arguments: int) -> None:
+        case = self.cases[site]
+        assert case
+        case.judge(Fault(faults), arguments)

@@ -1,0 +1,284 @@
+"""Machine arithmetic on one number or a vector of them.
+
+Every floating-point fault but underflow leaves an infinity or a NaN, and most arithmetic passes those on. So only
+the results that nothing has passed on are `unchecked`, and testing those finds any fault.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sot.backends.llvm.text import Code, Module
+from sot.ir.graph import Fault
+from sot.ir.types import DTYPES, DType
+from sot.ops.lanes import Complex
+
+BOOL, WORD = DTYPES["?"], DTYPES["l"]
+_EXACT = {"fabs", "floor", "ceil", "trunc", "rint", "copysign"}
+_PASSING_ON = {"sqrt", "fmuladd"}
+_PURE = "willreturn memory(none)"
+
+
+class Machine(Code):
+    """A function body that also keeps track of faults."""
+
+    def __init__(self, module: Module) -> None:
+        super().__init__(module)
+        self.is_watching = False
+        self.unchecked: dict[str, Vector] = {}
+        self.reported: list[tuple[Vector, Fault]] = []
+
+    def suspect(self, result: Vector, *passed_on: Vector) -> Vector:
+        if self.is_watching and result.dtype.kind == "f":
+            for operand in passed_on:
+                self.unchecked.pop(operand.name, None)
+            self.unchecked[result.name] = result
+        return result
+
+    def take_findings(self) -> tuple[list[Vector], list[tuple[Vector, Fault]]]:
+        findings = list(self.unchecked.values()), self.reported
+        self.unchecked, self.reported = {}, []
+        return findings
+
+
+def scalar_type(dtype: DType) -> str:
+    if dtype.kind == "f":
+        return "float" if dtype.itemsize == 4 else "double"
+    return "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
+
+
+def vector_type(dtype: DType, width: int) -> str:
+    return scalar_type(dtype) if width == 1 else f"<{width} x {scalar_type(dtype)}>"
+
+
+def suffix(dtype: DType, width: int) -> str:
+    """How intrinsics spell the type."""
+    return f"v{width}" * (width > 1) + (f"f{8 * dtype.itemsize}" if dtype.kind == "f" else scalar_type(dtype))
+
+
+def part_dtype(dtype: DType) -> DType:
+    return DTYPES[dtype.char.lower()] if dtype.kind == "c" else dtype
+
+
+def constant(code: Machine, number: Any, dtype: DType, width: int = 1) -> Any:
+    if dtype.kind == "c":
+        return Complex(*(constant(code, part, part_dtype(dtype), width) for part in (number.real, number.imag)))
+    if dtype.kind == "f":
+        text = f"0x{struct.unpack('Q', struct.pack('d', float(dtype.type(number))))[0]:016X}"
+    else:
+        bits = 1 if dtype.kind == "b" else 8 * dtype.itemsize
+        text = str(int(number) % 2**bits if dtype.kind == "b" else (int(number) + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1))
+    return Vector(code, dtype, width, text if width == 1 else f"splat ({scalar_type(dtype)} {text})")
+
+
+def each_part(change: Callable[..., Any], first: Any, *others: Any) -> Any:
+    """Applies a function of vectors to real vectors, or to both parts of complex ones."""
+    if isinstance(first, Complex):
+        return Complex(change(first.real, *(each.real for each in others)), change(first.imag, *(each.imag for each in others)))
+    return change(first, *others)
+
+
+def parts(element: Any) -> list[Vector]:
+    return [element.real, element.imag] if isinstance(element, Complex) else [element]  # type: ignore[list-item]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Vector:
+    """Implements `sot.ops.lanes.Lanes`."""
+
+    code: Machine
+    dtype: DType
+    width: int
+    name: str
+
+    @property
+    def type(self) -> str:
+        return vector_type(self.dtype, self.width)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    def made_by(self, instruction: str, dtype: DType | None = None, width: int | None = None) -> Vector:
+        return Vector(self.code, self.dtype if dtype is None else dtype, width or self.width, self.code.value(instruction))
+
+    def like(self, number: float) -> Vector:
+        made: Vector = constant(self.code, number, self.dtype, self.width)
+        return made
+
+    def _other(self, other: Any) -> Vector:
+        return other if isinstance(other, Vector) else self.like(other)
+
+    def _binary(self, operation: str, other: Any) -> Vector:
+        return self.made_by(f"{operation} {self}, {self._other(other).name}")
+
+    def _arithmetic(self, operation: str, other: Any) -> Vector:
+        other = self._other(other)
+        return self.code.suspect(self._binary("f" * (self.dtype.kind == "f") + operation, other), self, other)
+
+    def __add__(self, other: Any) -> Vector:
+        return self._arithmetic("add", other)
+
+    def __sub__(self, other: Any) -> Vector:
+        return self._arithmetic("sub", other)
+
+    def __mul__(self, other: Any) -> Vector:
+        return self._arithmetic("mul", other)
+
+    def __truediv__(self, other: Any) -> Vector:
+        return self.code.suspect(self._binary("fdiv", other), self)
+
+    def __and__(self, other: Any) -> Vector:
+        return self._binary("and", other)
+
+    def __or__(self, other: Any) -> Vector:
+        return self._binary("or", other)
+
+    def __xor__(self, other: Any) -> Vector:
+        return self._binary("xor", other)
+
+    def __lshift__(self, other: Any) -> Vector:
+        return self._binary("shl", other)
+
+    def __rshift__(self, other: Any) -> Vector:
+        return self._binary("ashr" if self.dtype.kind == "i" else "lshr", other)
+
+    def _passing_on(self, result: Vector) -> Vector:
+        """For an op that cannot fault itself."""
+        return self.code.suspect(result, self) if self.name in self.code.unchecked else result
+
+    def __neg__(self) -> Vector:
+        return self._passing_on(self.made_by(f"fneg {self}")) if self.dtype.kind == "f" else self.like(0) - self
+
+    def __invert__(self) -> Vector:
+        return self ^ -1
+
+    def _order(self, relation: str, other: Any) -> Vector:
+        other = self._other(other)
+        if self.dtype.kind != "f":
+            return self.made_by(f"icmp {'s' if self.dtype.kind == 'i' else 'u'}{relation} {self}, {other.name}", BOOL)
+        if self.width == 1:
+            return self.made_by(f"fcmp o{relation} {self}, {other.name}", BOOL)
+        # The ordinary vector comparison flags every NaN as invalid; NumPy's does not.
+        name = f"llvm.experimental.constrained.fcmp.{suffix(self.dtype, self.width)}"
+        arguments = (str(self), str(other), f'metadata !"o{relation}"', 'metadata !"fpexcept.maytrap"')
+        return Vector(self.code, BOOL, self.width, self.code.call(vector_type(BOOL, self.width), name, *arguments))
+
+    def __lt__(self, other: Any) -> Vector:
+        return self._order("lt", other)
+
+    def __le__(self, other: Any) -> Vector:
+        return self._order("le", other)
+
+    def __gt__(self, other: Any) -> Vector:
+        return self._order("gt", other)
+
+    def __ge__(self, other: Any) -> Vector:
+        return self._order("ge", other)
+
+    def equals(self, other: Any) -> Vector:
+        return self.made_by(f"{'fcmp oeq' if self.dtype.kind == 'f' else 'icmp eq'} {self}, {self._other(other).name}", BOOL)
+
+    def is_nan(self) -> Vector:
+        return self.made_by(f"fcmp uno {self}, {self.name}", BOOL)
+
+    def is_infinite(self) -> Vector:
+        return self._intrinsic("fabs").equals(np.inf)
+
+    def is_not_finite(self) -> Vector:
+        return self.made_by(f"fcmp ueq {self._intrinsic('fabs')}, {self.like(np.inf).name}", BOOL)
+
+    def astype(self, dtype: DType) -> Vector:
+        given, wanted = self.dtype, vector_type(dtype, self.width)
+        sign = "s" if (dtype if given.kind == "f" else given).kind == "i" else "u"
+        if wanted == self.type:
+            return Vector(self.code, dtype, self.width, self.name)
+        if given.kind == dtype.kind == "f":
+            if dtype.itemsize > given.itemsize:
+                return self._passing_on(self.made_by(f"fpext {self} to {wanted}", dtype))
+            return self.code.suspect(self.made_by(f"fptrunc {self} to {wanted}", dtype), self)
+        if "f" in (given.kind, dtype.kind):
+            operation = f"fpto{sign}i" if given.kind == "f" else f"{sign}itofp"
+        else:
+            operation = "trunc" if dtype.itemsize < given.itemsize else "sext" if sign == "s" else "zext"
+        return self.made_by(f"{operation} {self} to {wanted}", dtype)
+
+    def view(self, dtype: DType) -> Vector:
+        return self.made_by(f"bitcast {self} to {vector_type(dtype, self.width)}", dtype)
+
+    def select(self, if_true: Any, if_false: Any) -> Vector:
+        chosen: Vector = if_true.made_by(f"select {self}, {if_true}, {if_true._other(if_false)}")
+        return chosen
+
+    def divide_toward_zero(self, divisor: Any) -> tuple[Vector, Vector]:
+        sign = "s" if self.dtype.kind == "i" else "u"
+        return self._binary(f"{sign}div", divisor), self._binary(f"{sign}rem", divisor)
+
+    def _intrinsic(self, function: str, *others: Vector) -> Vector:
+        name = f"llvm.{function}.{suffix(self.dtype, self.width)}"
+        return Vector(self.code, self.dtype, self.width, self.code.call(self.type, name, str(self), *map(str, others)))
+
+    def apply(self, function: str, *others: Any) -> Vector:
+        operands = [self._other(other) for other in others]
+        if function in _EXACT or self.dtype.kind != "f":
+            result = self._intrinsic(function, *operands)
+            return self._passing_on(result) if self.dtype.kind == "f" else result
+        if function in _PASSING_ON:
+            return self.code.suspect(self._intrinsic(function, *operands), self, *operands)
+        assert self.width == 1
+        name = function + "f" * (self.dtype.itemsize == 4)
+        called = self.code.call(self.type, name, str(self), *map(str, operands), attributes=_PURE)
+        return self.code.suspect(Vector(self.code, self.dtype, 1, called))
+
+    def overflows(self, operation: str, other: Any) -> Vector:
+        name = f"llvm.{'s' if self.dtype.kind == 'i' else 'u'}{operation}.with.overflow.{suffix(self.dtype, 1)}"
+        pair = f"{{{self.type}, i1}}"
+        return self.made_by(f"extractvalue {pair} {self.code.call(pair, name, str(self), str(other))}, 1", BOOL)
+
+    def report(self, fault: Fault) -> None:
+        if self.code.is_watching:
+            self.code.reported.append((self, fault))
+
+    def shuffle(self, picks: list[int], other: Vector | None = None) -> Vector:
+        if len(picks) == 1:
+            return self.made_by(f"extractelement {self}, i64 {picks[0]}", width=1)
+        source = f"<1 x {self.type}> {self.code.value(f'bitcast {self} to <1 x {self.type}>')}" if self.width == 1 else str(self)
+        second = f"{source[: source.index('>') + 1]} poison" if other is None else str(other)
+        mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
+        return self.made_by(f"shufflevector {source}, {second}, {mask}", width=len(picks))
+
+    def spread(self, width: int) -> Vector:
+        """A single number in every lane."""
+        if width == 1:
+            return self
+        kind = vector_type(self.dtype, width)
+        first = self.code.value(f"insertelement {kind} poison, {self}, i64 0")
+        return self.made_by(f"shufflevector {kind} {first}, {kind} poison, <{width} x i32> zeroinitializer", width=width)
+
+    def fold(self, function: str) -> Vector:
+        """Of integer lanes, by one of LLVM's reductions."""
+        if self.width == 1:
+            return self
+        name = f"llvm.vector.reduce.{function}.{suffix(self.dtype, self.width)}"
+        return Vector(self.code, self.dtype, 1, self.code.call(scalar_type(self.dtype), name, str(self)))
+
+
+class Variable:
+    """A number or vector that changes in a loop."""
+
+    def __init__(self, code: Machine, dtype: DType, width: int = 1) -> None:
+        self._code, self._dtype, self._width = code, part_dtype(dtype), width
+        self._slots = [code.slot(vector_type(self._dtype, width)) for _ in range(1 + (dtype.kind == "c"))]
+
+    def get(self) -> Any:
+        kind = vector_type(self._dtype, self._width)
+        loaded = [Vector(self._code, self._dtype, self._width, self._code.load(kind, slot)) for slot in self._slots]
+        return Complex(*loaded) if len(loaded) == 2 else loaded[0]
+
+    def set(self, element: Any) -> None:
+        for part, slot in zip(parts(element), self._slots, strict=True):
+            self._code.store(str(part), slot)

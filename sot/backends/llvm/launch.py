@@ -1,0 +1,234 @@
+"""Runs a nest: finds its memory, picks a kernel in place or on the thread pool, and deals with its faults."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from sot.backends.llvm import memory
+from sot.backends.llvm.arguments import TARGET, Base, Layout
+from sot.backends.llvm.frame import OFFSETS, RUN, Frame, Reference
+from sot.backends.llvm.judge import Case
+from sot.backends.llvm.kernels import Bindings, Kernel
+from sot.backends.llvm.lanes import Machine, each_part
+from sot.backends.llvm.nests import Access, Nest, Scalar, build_nest
+from sot.backends.llvm.overlap import Overlap, hazards
+from sot.backends.llvm.text import COLD, Word
+from sot.backends.llvm.ufunc_loops import words
+from sot.ir import sizes
+from sot.ir.graph import ALL_FAULTS, Fault, Node, Value
+from sot.ir.sizes import Expr, Size
+from sot.ir.types import ArrayType
+from sot.ops.primitives import Assign
+
+# In the units of `Nest.cost`: about 12 microseconds are worth sharing, in chunks of a quarter of that or more.
+_WORTH_SHARING = 400_000
+_CHUNK = _WORTH_SHARING // 4
+_VECTOR_MULTIPLE = 64
+_KERNEL = "internal i64 @NAME(ptr noalias %arguments, i64 %start, i64 %stop, ptr %result) noinline"
+
+
+def allocate(frame: Frame, node: Node, bytes_needed: Word, *, zeroed: bool = False) -> Reference:
+    holder = frame.code.call("ptr", "sot_allocate", RUN, f"i64 {bytes_needed}", f"i64 {int(zeroed)}")
+    frame.exit_if_null(holder, node)
+    return Reference(holder, frame.code.offset(holder, OFFSETS["holder.elements"]))
+
+
+def allocate_result(frame: Frame, node: Node, *, zeroed: bool = False) -> None:
+    code, value = frame.code, node.result
+    assert value
+    bytes_needed = frame.size(value.array.size * value.array.dtype.itemsize)
+    if value not in frame.lifetimes.on_stack:
+        frame.define(value, allocate(frame, node, bytes_needed, zeroed=zeroed))
+        return
+    holder = code.slot(f"[{OFFSETS['holder.elements'] + int(bytes_needed)} x i8]", align=64)
+    for field, word in (("object", 0), ("next", 0), ("size", bytes_needed)):
+        code.store(f"i64 {word}", holder, OFFSETS[f"holder.{field}"])
+    frame.define(value, Reference(holder, code.offset(holder, OFFSETS["holder.elements"])))
+    if zeroed:
+        code.call("void", "llvm.memset.p0.i64", f"ptr {frame.references[value].address}", "i8 0", f"i64 {bytes_needed}", "i1 false")
+
+
+class _Launch:
+    def __init__(self, frame: Frame, nest: Nest, target: str | None) -> None:
+        self.frame, self.code, self.nest, self.layout = frame, frame.code, nest, Layout(nest)
+        self.values: dict[Any, Any] = {TARGET: target}
+        for key in self.layout.offsets:
+            if isinstance(key, Scalar):
+                frame.watch(next((each.node for each in nest.operations if key in (nest.terms[i] for i in each.operands)), nest.node))
+                self.values[key] = frame.number(key.operand, key.dtype)
+            elif key is not TARGET:
+                self.values[key] = frame.address(*key) if isinstance(key, Base) else frame.size(key)
+        self._check_conversions()
+
+    def _check_conversions(self) -> None:
+        """A scalar operand that overflows on its way to the nest's dtype is for NumPy to report."""
+        unchecked, _ = self.code.take_findings()
+        for value in unchecked:
+            self.frame.exit_if(value.is_infinite().name, self.nest.node)
+        self.code.is_watching = False
+
+    def _kernel(self, code: Machine, values: dict[Any, Any]) -> Kernel:
+        bases = {read: self.layout.base_of(read) for read in self.nest.reads}
+        bindings = Bindings(
+            lambda size: values[size] if isinstance(size, Expr) else size,
+            {read: code.offset(values[base], offset) for read, (base, offset) in bases.items()},
+            {key: value for key, value in values.items() if isinstance(key, Scalar)},
+            values.get(TARGET),
+        )
+        return Kernel(code, self.nest, bindings, self.frame.vector_bytes, bool(self.frame.graph.policy & Fault.UNDER))
+
+    def _record(self) -> str:
+        record = self.code.slot(f"[{max(self.layout.size, 8)} x i8]", align=8)
+        for key, offset in self.layout.offsets.items():
+            if isinstance(key, Scalar):
+                memory.store(self.code, self.code.offset(record, offset), self.values[key])
+            else:
+                self.code.store(f"{'i64' if isinstance(key, Expr) else 'ptr'} {self.values[key]}", record, offset)
+        return record
+
+    def _outline(self) -> tuple[str, str]:
+        """The kernel as a function, and the function that merges two of its results."""
+        module, code = self.frame.module, Machine(self.frame.module)
+        values = {
+            key: memory.load(code, code.offset("%arguments", offset), key.dtype)
+            if isinstance(key, Scalar)
+            else code.load("i64" if isinstance(key, Expr) else "ptr", "%arguments", offset)
+            for key, offset in self.layout.offsets.items()
+        }
+        kernel = self._kernel(code, values)
+        total, faults = kernel.emit("%start", "%stop")
+        if not self.nest.target:
+            memory.store(code, "%result", total)
+        code.do(f"ret i64 {faults}")
+        name = module.define(code, _KERNEL, "kernel")
+        if self.nest.target or not self.nest.reduction:
+            return name, "null"
+        kernel.code = code = Machine(module)
+        memory.store(code, "%left", kernel.combine(*(memory.load(code, side, self.nest.reduction.dtype) for side in ("%left", "%right"))))
+        code.do("ret void")
+        return name, "@" + module.define(code, "internal void @NAME(ptr %left, ptr %right)", "combine")
+
+    def _share(self, record: str, work: Size) -> tuple[Any, str]:
+        frame, code, nest = self.frame, self.code, self.nest
+        axis = Kernel.shared_axis(nest)
+        extent, (kernel, combine) = frame.size(nest.extents[axis]), self._outline()
+        result, faults = code.slot("[2 x i64]"), code.slot("i64")
+        alone, shared, after = code.label(), code.label(), code.label()
+        code.branch(code.compare("slt", frame.size(work), _WORTH_SHARING), alone, shared)
+        code.start(alone)
+        code.store(f"i64 {code.call('i64', kernel, f'ptr {record}', 'i64 0', f'i64 {extent}', f'ptr {result}')}", faults)
+        code.jump(after)
+        code.start(shared)
+        with frame.scope():
+            each = frame.size(sizes.product(nest.extents[:axis] + nest.extents[axis + 1 :]) * nest.cost)
+            grain = code.add(code.value(f"udiv i64 {_CHUNK}, {each}"), 1)
+            if axis == len(nest.extents) - 1:
+                # Columns are shared in wide bands, because narrow ones defeat the prefetcher.
+                grain = code.extreme("max", grain, code.extreme("min", 1024, code.value(f"lshr i64 {extent}, 1"))) if axis else grain
+                grain = code.value(f"and i64 {code.add(grain, _VECTOR_MULTIPLE - 1)}, {-_VECTOR_MULTIPLE}")
+        arguments = (f"ptr @{kernel}", f"ptr {record}", f"i64 {extent}", f"i64 {grain}", f"ptr {combine}", f"ptr {result}")
+        code.store(f"i64 {code.call('i64', 'sot_spread', RUN, *arguments)}", faults)
+        code.jump(after)
+        code.start(after)
+        total = memory.load(code, result, nest.reduction.dtype) if nest.reduction and not nest.target else None
+        return total, code.load("i64", faults)
+
+    def run(self, overwritten: set[Access]) -> Any:
+        frame, code, nest = self.frame, self.code, self.nest
+        work = sizes.product(nest.extents) * nest.cost
+        record = None
+        if sizes.interval(work)[1] < _WORTH_SHARING:
+            kernel = self._kernel(code, self.values)
+            total, faults = kernel.emit(0, frame.size(nest.extents[kernel.shared_axis(nest)]))
+        else:
+            record = self._record()
+            total, faults = self._share(record, work)
+        frame.burn(frame.size(work // 32))
+        if nest.may_fault:
+            muted = ALL_FAULTS
+            for node in [each.node for each in nest.operations if each.may_fault] + [nest.node] * bool(nest.reduction):
+                muted &= node.muted
+            frame.needs_clean_flags |= bool(overwritten)
+            faults = code.value(f"and i64 {faults}, {~muted.value}")
+            with code.when(code.compare("ne", faults, 0), COLD):
+                site = frame.judge.add(Case(nest, self.layout, overwritten))
+                arguments = f"i64 {site}", f"i64 {faults}", f"ptr {record or self._record()}"
+                frame.exit_if(code.compare("ne", code.call("i64", "sot_nest_fault", RUN, *arguments, attributes="cold"), 0), nest.node)
+        if total is not None and record and nest.node.op.may_fault:
+            frame.watch(nest.node)  # Merging the threads' sums may overflow too.
+            each_part(code.suspect, total)
+        return total
+
+
+def _reach(frame: Frame, nest: Nest, access: Access) -> tuple[Word, Word]:
+    """How far the elements extend below and above the first one, in bytes."""
+    spans = [(extent - 1) * stride for extent, stride in zip(nest.extents, access.strides, strict=True)]
+    low, high = sum(sizes.minimum(span, 0) for span in spans), sum(sizes.maximum(span, 0) for span in spans)
+    return frame.size(low), frame.size(high + access.dtype.itemsize)
+
+
+def _assign_with_test(frame: Frame, nest: Nest, reads: list[Access], overwritten: set[Access]) -> None:
+    """If the target turns out to overlap a source, the kernel writes to a stand-in with the same strides."""
+    code, target = frame.code, nest.target
+    assert target and target.root
+    address = frame.address(target.root, target.offset)
+    low, high = _reach(frame, nest, target)
+    overlaps = "false"
+    for read in reads:
+        assert read.root
+        start = frame.address(read.root, read.offset)
+        first, last = (code.offset(start, each) for each in _reach(frame, nest, read))
+        tests = (code.value(f"icmp ult ptr {a}, {b}") for a, b in ((first, code.offset(address, high)), (code.offset(address, low), last)))
+        both = code.value("and i1 {}, {}".format(*tests))
+        if read.strides == target.strides and read.dtype == target.dtype:
+            both = code.value(f"and i1 {both}, {code.value(f'icmp ne ptr {start}, {address}')}")
+        overlaps = code.value(f"or i1 {overlaps}, {both}")
+    overlaps = code.value(f"and i1 {overlaps}, {code.compare('sgt', frame.size(sizes.product(nest.extents)), 0)}")
+    holder, destination = code.slot("ptr"), code.slot("ptr")
+    code.store(f"ptr {address}", destination)
+    with code.when(overlaps, COLD):
+        stand_in = allocate(frame, nest.node, code.subtract(high, low))
+        code.store(f"ptr {stand_in.holder}", holder)
+        code.store(f"ptr {code.offset(stand_in.address, code.subtract(0, low))}", destination)
+    written = code.load("ptr", destination)
+    _Launch(frame, nest, written).run(overwritten)
+    with code.when(overlaps, COLD), frame.scope():
+        geometry = words(code, [f"i64 {frame.size(size)}" for pair in zip(nest.extents, target.strides, strict=True) for size in pair])
+        rank, itemsize = f"i64 {len(nest.extents)}", f"i64 {target.dtype.itemsize}"
+        code.call("void", "sot_copy_strided", f"ptr {address}", f"ptr {written}", rank, f"ptr {geometry}", itemsize)
+        code.call("void", "sot_release", RUN, f"ptr {code.load('ptr', holder)}")
+
+
+def _assign_through_copy(frame: Frame, nest: Nest) -> None:
+    target = nest.target
+    assert target and target.root
+    kind = ArrayType.dense(target.dtype, nest.extents)
+    between = Access(Value(kind), target.dtype, 0, kind.strides)
+    assert between.root
+    copy = frame.references[between.root] = allocate(frame, nest.node, frame.size(kind.size * target.dtype.itemsize))
+    _Launch(frame, replace(nest, target=between), copy.address).run(set())
+    _Launch(frame, replace(nest, terms=[between], result=0), frame.address(target.root, target.offset)).run(set())
+    frame.code.call("void", "sot_release", RUN, f"ptr {copy.holder}")
+
+
+def run_nest(frame: Frame, node: Node) -> None:
+    frame.check_faults()
+    nest = build_nest(node, frame.fusion.is_deferred)
+    target = nest.target
+    if not (target and target.root):
+        assert node.result
+        frame.numbers[node.result] = _Launch(frame, nest, None).run(set())
+        return
+    if not isinstance(node.op, Assign):
+        allocate_result(frame, node)
+        _Launch(frame, nest, frame.address(target.root, 0)).run(set())
+        return
+    overlap, to_test = hazards(frame.graph, frame.aliasing, node, nest, frame.fusion.is_deferred)
+    overwritten = {read for read in nest.reads if read.root is target.root or read in to_test}
+    if overlap is Overlap.LIKELY:
+        _assign_through_copy(frame, nest)
+    elif overlap is Overlap.POSSIBLE:
+        _assign_with_test(frame, nest, to_test, overwritten)
+    else:
+        _Launch(frame, nest, frame.address(target.root, target.offset)).run(overwritten)

@@ -1,0 +1,90 @@
+"""Whether an assignment could overwrite what it has yet to read."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterator
+
+from sot.ir.aliasing import Aliasing, root_of
+from sot.ir.bounds import Prover
+from sot.ir.graph import Graph, Node, Value, is_array
+from sot.ir.sizes import Size
+from sot.ops.primitives import Walk, Window, array_operand
+from sot.backends.llvm.nests import Access, Nest, compose
+
+
+class Overlap(enum.IntEnum):
+    NONE = enum.auto()
+    POSSIBLE = enum.auto()  # Different roots, which may turn out to share memory.
+    LIKELY = enum.auto()
+
+
+def _walks_in_root(view: Value) -> tuple[Walk, ...] | None:
+    walks = tuple(Walk(0, 1, axis) for axis in range(view.array.rank))
+    while view.node and view.node.op.is_view:
+        if not isinstance(view.node.op, Window):
+            return None
+        walks, view = compose(view.node.op.walks(view.node), walks), array_operand(view.node)
+    return walks
+
+
+def _index_ranges(view: Value) -> list[tuple[Size, Size] | None]:
+    """For each axis of the root, the lowest and highest index that the view touches."""
+    ranges: list[tuple[Size, Size] | None] = []
+    for start, step, axis in _walks_in_root(view) or ():
+        end = start if axis is None else start + step * (view.array.shape[axis] - 1)
+        ranges.append(None if not isinstance(step, int) else (start, end) if step >= 0 else (end, start))
+    return ranges
+
+
+def _are_disjoint(first: Value, second: Value, facts: list[Size]) -> bool:
+    pairs = ((a, b) for a, b in zip(_index_ranges(first), _index_ranges(second), strict=False) if a and b)
+    return any(Prover(facts, False).conditions(gap) == [] for a, b in pairs for gap in (b[0] - a[1] - 1, a[0] - b[1] - 1))
+
+
+def _are_parallel(first: Value, second: Value) -> bool:
+    """Two rows of a matrix, say: either the same elements in the same order, or none in common."""
+    mine, theirs = _walks_in_root(first), _walks_in_root(second)
+    if mine is None or theirs is None:
+        return False
+    return all(a == b or (a.axis is None and b.axis is None) for a, b in zip(mine, theirs, strict=True))
+
+
+def _views_read(operand: object, is_deferred: Callable[[Value], bool], seen: set[Value]) -> Iterator[Value]:
+    if isinstance(operand, Value) and is_array(operand) and operand not in seen:
+        seen.add(operand)
+        node = root_of(operand).node
+        if node and is_deferred(operand):
+            for each in node.operands:
+                yield from _views_read(each, is_deferred, seen)
+        else:
+            yield operand
+
+
+def hazards(graph: Graph, aliasing: Aliasing, node: Node, nest: Nest, is_deferred: Callable[[Value], bool]) -> tuple[Overlap, list[Access]]:
+    """For an assignment: how it overlaps its source, and the reads that must be tested at run time."""
+    target, written = array_operand(node), nest.target
+    assert written
+    facts = [size for size, relation in graph.preconditions if relation == ">="]
+    shared = [view for view in _views_read(node.operands[1], is_deferred, set()) if root_of(view) is written.root]
+    near = [view for view in shared if not _are_disjoint(view, target, facts)]
+    if near and not all(read == written for read in nest.reads if read.root is written.root):
+        is_plain = all(_reaches_unchanged(node.operands[1], view, is_deferred) for view in near)
+        if not (is_plain and all(_are_parallel(view, target) and view.array.shape == target.array.shape for view in near)):
+            return Overlap.LIKELY, []
+    others = [read for read in nest.reads if read.root and read.root is not written.root and aliasing.may_alias(read.root, target)]
+    return Overlap.POSSIBLE if others else Overlap.NONE, others
+
+
+def _reaches_unchanged(operand: object, view: Value, is_deferred: Callable[[Value], bool]) -> bool:
+    """Whether no view of a deferred array rearranges the elements of `view` on their way."""
+    pending, seen = [operand], set()
+    while pending:
+        value = pending.pop()
+        if isinstance(value, Value) and is_deferred(value) and value not in seen:
+            seen.add(value)
+            assert value.node
+            if value.node.op.is_view and view in _views_read(value, is_deferred, set()):
+                return False
+            pending += value.node.operands
+    return True

@@ -1,0 +1,1 @@
+"""The reference back end: prints a graph as Python and runs that."""

@@ -1,0 +1,250 @@
+"""Prints a graph as Python.
+
+Python has no labelled jumps. A jump to where control would go anyway prints as nothing, one that leaves or
+repeats the nearest loop as `break` or `continue`, and any other sets a flag and breaks out level by level.
+"""
+
+from __future__ import annotations
+
+import builtins
+import keyword
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from sot.ir.graph import (
+    Block,
+    Check,
+    CheckIndex,
+    Exit,
+    Graph,
+    If,
+    Jump,
+    Label,
+    Loop,
+    Node,
+    Operand,
+    Region,
+    Snapshot,
+    Value,
+    statements,
+)
+from sot.ir.recipes import Boxed, Constant, Recipe, Register, Sequence, Tuple
+from sot.ir.sizes import Expr, Symbol, format_size
+from sot.ops.spelling import NAMESPACE, function_source, number_source
+
+
+@dataclass
+class _Scope:
+    """A Python loop: a loop of the graph, or a `while True` that stands for a block."""
+
+    repeats: Label | None
+    ends_at: set[Label]
+    escapes: list[Label] = field(default_factory=list)
+
+
+class SourceWriter:
+    """Writes the readable form. The back end overrides how exits and run-time checks are spelt."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.lines: list[str] = []
+        self._depth = 1
+        self._names: dict[Value | Label, str] = {}
+        self._taken = {"leaving", "inputs", *NAMESPACE, *vars(builtins), *keyword.kwlist}
+        self._scopes: list[_Scope] = []
+        self._made: dict[Recipe, str] = {}
+
+    def write(self, line: str) -> None:
+        self.lines.append("    " * self._depth + line)
+
+    def nested(self, header: str, body: Callable[[], object]) -> None:
+        self.write(header)
+        count = len(self.lines)
+        self._depth += 1
+        body()
+        if len(self.lines) == count:
+            self.write("pass")
+        self._depth -= 1
+
+    def _unique(self, key: Value | Label, wish: str) -> str:
+        if key not in self._names:
+            name = stem = re.sub(r"\W+|^(?=\d)", "_", wish, flags=re.ASCII).rstrip("_") or "t"
+            number = 0
+            while name in self._taken or name == "t":
+                number += 1
+                name = f"{stem}{number}" if stem == "t" else f"{stem}_{number}"
+            self._taken.add(name)
+            self._names[key] = name
+        return self._names[key]
+
+    def name(self, operand: Operand | None) -> str:
+        if isinstance(operand, Value):
+            return self._unique(operand, operand.name)
+        if isinstance(operand, Expr):
+            return format_size(operand, self._symbol)
+        return "None" if operand is None else number_source(operand)
+
+    def names(self, operands: Iterable[Operand | None]) -> str:
+        return ", ".join(map(self.name, operands))
+
+    def _symbol(self, symbol: Symbol) -> str:
+        return self.name(symbol.value) + ("" if symbol.part == "value" else f".{symbol.part}[{symbol.axis}]")
+
+    def exit_statement(self, snapshot: Snapshot) -> str:
+        if snapshot.is_return:
+            return f"return {self._recipe(snapshot.recipe)}"
+        return f"return resume_in_python(line={snapshot.location.line})"
+
+    def _recipe(self, recipe: Recipe) -> str:
+        parts = [self._recipe(part) for part in getattr(recipe, "parts", ())]
+        match recipe:
+            case Constant():
+                return function_source(recipe.value)
+            case Register():
+                return self.graph.register_names[recipe.index] or "inputs"
+            case Boxed():
+                return self.name(recipe.operand)
+            case Tuple():
+                return f"({', '.join(parts)}{',' * (len(parts) == 1)})"
+            case Sequence():
+                for part in parts[:-1]:
+                    self.write(part)
+                return parts[-1]
+        if function := getattr(recipe, "function", None):
+            if recipe not in self._made:
+                self._made[recipe] = self._unique(Label(), "made")
+                self.write(f"{self._made[recipe]} = {function_source(function)}({', '.join(parts)})")
+            return self._made[recipe]
+        return f"({', '.join(parts[1:])})[{parts[0]}]"
+
+    def exit_if(self, condition: str, node: Node) -> None:
+        assert node.snapshot
+        snapshot = node.snapshot
+        self.nested(f"if {condition}:", lambda: self.write(self.exit_statement(snapshot)))
+
+    def statement(self, node: Node, text: str) -> None:
+        self.write(text)
+
+    def node(self, node: Node) -> None:
+        target = f"{self.name(node.result)} = " if node.result else ""
+        if isinstance(node.op, Check):
+            self.exit_if(f"{'not ' * node.op.truth}{self.name(node.operands[0])}", node)
+        elif isinstance(node.op, CheckIndex):
+            index, size = map(self.name, node.operands)
+            self.exit_if(f"not {f'-({size})' if target else 0} <= {index} < {size}", node)
+            if target:
+                self.write(f"{target}({index}) % ({size})")
+        else:
+            self.statement(node, target + node.op.source(node, self.name))
+
+    def _pass(self, label: Label, arguments: list[Operand | None]) -> None:
+        pairs = [(self.name(each), self.name(argument)) for each, argument in zip(label.parameters, arguments, strict=True)]
+        if pairs := [pair for pair in pairs if pair[0] != pair[1]]:
+            self.write(" = ".join(", ".join(side) for side in zip(*pairs, strict=True)))
+
+    def _go_to(self, label: Label, falls_to: set[Label]) -> None:
+        if label in falls_to:
+            return
+        scope = self._scopes[-1]
+        if label is not scope.repeats and label not in scope.ends_at:
+            scope.escapes += [label] * (label not in scope.escapes)
+            self.write(f"leaving = {self._unique(label, 'block')!r}")
+        self.write("continue" if label is scope.repeats else "break")
+
+    def region(self, region: Region, falls_to: set[Label]) -> None:
+        """Reaching the end of what is printed amounts to a jump to any label in `falls_to`."""
+        for index, statement in enumerate(region):
+            rest = region[index + 1 :]
+            match statement:
+                case Node():
+                    self.node(statement)
+                case Exit():
+                    self._made.clear()
+                    self.write(self.exit_statement(statement.snapshot))
+                case Jump():
+                    self._pass(statement.label, statement.arguments)
+                    self._go_to(statement.label, falls_to)
+                case If():
+                    if self._if(statement, rest, falls_to):
+                        return
+                case Block():
+                    self._block(statement)
+                case Loop():
+                    self._loop(statement, rest, falls_to)
+                    if statement.counter:
+                        return
+
+    def _if(self, statement: If, rest: Region, falls_to: set[Label]) -> bool:
+        """True if the rest of the region went into an `else`."""
+        needs_else = _jumps_to(statement.body, falls_to)
+        header = f"if {'' if statement.truth else 'not '}{self.name(statement.condition)}:"
+        self.nested(header, lambda: self.region(statement.body, falls_to if needs_else else set()))
+        if needs_else:
+            self.nested("else:", lambda: self.region(rest, falls_to))
+            if self.lines[-1].strip() == "pass" and self.lines[-2].strip() == "else:":
+                del self.lines[-2:]
+        return needs_else
+
+    def _block(self, block: Block) -> None:
+        if _only_falls_out(block.body, block.label):
+            self.region(block.body, {block.label})
+            return
+        scope, start = _Scope(None, {block.label}), len(self.lines)
+        self._within(scope, "while True:", block.body)
+        self._escape(scope, start)
+
+    def _within(self, scope: _Scope, header: str, body: Region) -> None:
+        self._scopes.append(scope)
+        self.nested(header, lambda: self.region(body, {scope.repeats} if scope.repeats else set()))
+        self._scopes.pop()
+
+    def _loop(self, loop: Loop, rest: Region, falls_to: set[Label]) -> None:
+        self._pass(loop.label, loop.arguments)
+        counter = loop.counter
+        header = f"for {self.name(counter.index)} in range({self.names(counter[1 + (counter.first == 0) :])}):" if counter else "while True:"
+        breaks = _jumps_to(loop.body, falls_to)
+        scope = _Scope(loop.label, falls_to if breaks else set())
+        start = len(self.lines)
+        self._within(scope, header, loop.body)
+        if counter and breaks:
+            self.nested("else:", lambda: self.region(rest, falls_to))
+        self._escape(scope, start)
+        if counter and not breaks:
+            self.region(rest, falls_to)
+
+    def _escape(self, scope: _Scope, start: int) -> None:
+        if scope.escapes:
+            self.lines.insert(start, "    " * self._depth + "leaving = None")
+        for label in scope.escapes:
+            self.nested(f"if leaving == {self._unique(label, 'block')!r}:", lambda label=label: self._relay(label))  # type: ignore[misc]
+
+    def _relay(self, label: Label) -> None:
+        scope = self._scopes[-1]
+        if label is scope.repeats or label in scope.ends_at:
+            self.write("leaving = None")
+        self._go_to(label, set())
+
+    def function(self, parameters: str) -> str:
+        name = self._unique(Label(), self.graph.name)
+        self.region(self.graph.body, set())
+        return "\n".join([f"def {name}({parameters}):", *self.lines, ""])
+
+
+def _jumps_to(region: Region, labels: set[Label]) -> bool:
+    return any(isinstance(each, Jump) and each.label in labels for each in statements(region))
+
+
+def _only_falls_out(region: Region, label: Label) -> bool:
+    """Whether every jump to the label can be printed by falling off the end, or by one `break`."""
+    for statement in region:
+        if isinstance(statement, Block) and _jumps_to(statement.body, {label}):
+            return False
+        if isinstance(statement, If) and not _only_falls_out(statement.body, label):
+            return False
+    return True
+
+
+def format_program(graph: Graph) -> str:
+    writer = SourceWriter(graph)
+    return writer.function(writer.names(graph.inputs))

@@ -1,0 +1,274 @@
+"""Attribute access, following Python's own lookup rules and guarding each step."""
+
+from __future__ import annotations
+
+import enum
+import functools
+from types import (
+    CellType,
+    FunctionType,
+    GeneratorType,
+    MemberDescriptorType,
+    MethodDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+    WrapperDescriptorType,
+)
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sot import native
+from sot.executor import calls, containers
+from sot.executor.values import (
+    DICT_VIEWS,
+    Cursor,
+    Deferred,
+    ErrorState,
+    Function,
+    Generator,
+    Method,
+    NamedTuple,
+    Object,
+    Range,
+    Super,
+    Union,
+    Unread,
+    Zipped,
+    is_constant,
+)
+from sot.frontend.resume import Callee
+from sot.guards.records import Kind, Origin
+from sot.ir.graph import is_operand, type_of
+from sot.ir.types import ArrayType
+from sot.native import UNBOUND
+from sot.ops.registry import ATTRIBUTES
+from sot.utils.errors import BreakGraphError, Reason, raises, unsupported
+
+if TYPE_CHECKING:
+    from sot.executor.executor import Executor
+
+_IMMUTABLE_TYPE = 1 << 8
+_CLASSES: dict[type, type] = {
+    Function: FunctionType, Generator: GeneratorType, Method: MethodType, Super: super, Range: range,
+    Cursor: native.Cursor, Zipped: native.Cursor, ErrorState: np.errstate,
+}  # fmt: skip
+_WITH_CONSTANT_ATTRIBUTES = (np.dtype, np.finfo, np.iinfo, np.ufunc)
+_WITH_PLAIN_ACCESS = (SimpleNamespace, functools.partial, tuple, list, dict, set)
+
+
+def class_of(ex: Executor, value: Any) -> type:
+    """Guards no more than the type."""
+    if isinstance(value, Unread):
+        return ex.guards.check_type(value.origin)
+    value = ex.resolve(value)
+    if is_operand(value):
+        kind = type_of(value)
+        return np.ndarray if isinstance(kind, ArrayType) else kind.cls
+    if isinstance(value, Object | NamedTuple):
+        return value.cls
+    if isinstance(value, Deferred):
+        return type(value.function({})) if value.function in DICT_VIEWS else value.function
+    return _CLASSES.get(type(value), type(value))
+
+
+def describe(ex: Executor, value: Any) -> str:
+    origin = getattr(value, "origin", None) if isinstance(value, Unread | Object) else None
+    if origin and type(origin.value) is np.ndarray:
+        return f"{origin.text}, an array of dtype {origin.value.dtype} or an unusual layout,"
+    kind = f"an object of type {class_of(ex, value).__name__}"
+    return f"{origin.text}, {kind}," if origin and origin.text else kind
+
+
+def _class_origin(ex: Executor, cls: type, name: str) -> Origin:
+    return ex.guards.load(Kind.CLASS_ATTRIBUTE, ex.guards.constant(cls), name)
+
+
+def class_attribute(ex: Executor, cls: type, name: str) -> Any:
+    """What the class and its bases hold under a name, before any descriptor acts."""
+    if cls.__flags__ & _IMMUTABLE_TYPE:
+        found = native.load(Kind.CLASS_ATTRIBUTE, name, cls)
+        return found if found is UNBOUND or isinstance(found, MethodDescriptorType | WrapperDescriptorType) else ex.inputs.read(ex.guards.constant(found))
+    origin = _class_origin(ex, cls, name)
+    return ex.inputs.read(origin)
+
+
+def inherits(ex: Executor, cls: type, name: str) -> bool:
+    """Whether the class has what `object` has under this name."""
+    default = native.load(Kind.CLASS_ATTRIBUTE, name, object)
+    found = native.load(Kind.CLASS_ATTRIBUTE, name, cls)
+    if not cls.__flags__ & _IMMUTABLE_TYPE:
+        ex.guards.check_whether_is(_class_origin(ex, cls, name), found)
+    return found is default or any(found is vars(plain).get(name) for plain in _WITH_PLAIN_ACCESS if "attr" in name)
+
+
+def _is_function(found: Any) -> bool:
+    if isinstance(found, Object):
+        return found.cls is native.Wrapper or found.cls.__name__ == "cython_function_or_method"
+    return isinstance(found, Function | FunctionType | MethodDescriptorType | WrapperDescriptorType)
+
+
+def special_method(ex: Executor, value: Object | NamedTuple, name: str) -> Method | None:
+    """A method written in Python, as an operator would find it."""
+    found = class_attribute(ex, value.cls, name)
+    return Method(found, value) if isinstance(found, Function | Object) and _is_function(found) else None
+
+
+def context_method(ex: Executor, manager: Any, name: str) -> Method:
+    if isinstance(manager, ErrorState):
+        if any(each is manager for each in (*ex.path.variables, *ex.path.heap.values())):
+            raise unsupported("an np.errstate that is kept in a variable")
+        # Its __exit__ waits on the stack for as long as it is in force.
+        return Method(getattr(np.errstate, name), manager if name == "__enter__" else ErrorState(manager.muted, ex.path.muted))
+    method = special_method(ex, manager, name) if isinstance(manager, Object) else None
+    if not method:
+        raise BreakGraphError(Reason.UNKNOWN_CALL, f"a with statement on {describe(ex, manager)}")
+    return method
+
+
+def _descriptor_class(found: Any) -> type:
+    return found.cls if isinstance(found, Object) else object if not is_constant(found) else type(found)
+
+
+def _bind(ex: Executor, found: Any, receiver: Any, cls: type, resumable: bool) -> Any:
+    """Applies a class attribute's `__get__`. The receiver is None for access through the class."""
+    kind = _descriptor_class(found)
+    if _is_function(found):
+        if isinstance(found, Object) and found.origin and found.cls is not native.Wrapper:
+            ex.guards.check_whether_is(found.origin, found.origin.value)
+            found = found.origin.value
+        return found if receiver is None else Method(found, receiver)
+    if not hasattr(kind, "__get__") or (kind is property and receiver is None):
+        return found
+    if isinstance(found, Object) and found.origin:
+        if kind in (staticmethod, classmethod):
+            function = ex.inputs.field(found.origin, "__func__")
+            return function if kind is staticmethod else Method(function, cls)
+        if kind is property:
+            return calls.call(ex, ex.inputs.field(found.origin, "fget"), [receiver], resumable=resumable)
+        if getter := special_method(ex, found, "__get__"):
+            return calls.call(ex, getter, [receiver, cls], resumable=resumable)
+    raise unsupported(f"an attribute of {cls.__name__} is computed by {kind.__name__}")
+
+
+def _from_instance(ex: Executor, owner: Object | NamedTuple, name: str, resumable: bool) -> Any:
+    cls = owner.cls
+    if name == "__class__" and inherits(ex, cls, name):
+        return cls
+    if not inherits(ex, cls, "__getattribute__") or cls is CellType:
+        raise BreakGraphError(Reason.UNSUPPORTED_VALUE, f"the attribute {name} of {describe(ex, owner)}")
+    found = class_attribute(ex, cls, name)
+    kind = _descriptor_class(found)
+    if isinstance(owner, NamedTuple):
+        if kind.__name__ == "_tuplegetter":
+            return owner.items[cls._fields.index(name)]  # type: ignore[attr-defined]
+    elif kind is MemberDescriptorType or not hasattr(kind, "__set__"):
+        has_storage = cls.__dictoffset__ or kind is MemberDescriptorType
+        own = containers.present(ex, containers.content(ex, owner, name)) if has_storage else UNBOUND
+        if own is not UNBOUND:
+            return own
+    if found is not UNBOUND and kind is not MemberDescriptorType:
+        return _bind(ex, found, owner, cls, resumable)
+    if class_attribute(ex, cls, "__getattr__") is UNBOUND:
+        return UNBOUND
+    return calls.call(ex, class_attribute(ex, cls, "__getattr__"), [owner, name], resumable=resumable)
+
+
+def _from_class(ex: Executor, cls: type, name: str) -> Any:
+    if isinstance(cls, enum.EnumMeta) and name in cls.__members__:
+        return cls[name]
+    if hasattr(type(cls), name) and name not in ("__init__", "__setattr__", "__match_args__", "__call__"):
+        raise unsupported(f"the attribute {name} of the class {cls.__name__}")
+    found = class_attribute(ex, cls, name)
+    if found is UNBOUND and hasattr(type(cls), "__getattr__"):
+        raise unsupported(f"the attribute {name} of the class {cls.__name__}")
+    return _bind(ex, found, None, cls, resumable=False)
+
+
+def _from_super(ex: Executor, proxy: Super, name: str) -> Any:
+    receiver = ex.resolve(proxy.receiver)
+    cls = receiver if isinstance(receiver, type) else class_of(ex, receiver)
+    if proxy.after not in cls.__mro__:
+        raise raises("super() is given an unrelated object")
+    for base in cls.__mro__[cls.__mro__.index(proxy.after) + 1 :]:
+        found = class_attribute(ex, base, name)
+        if name in vars(base):
+            return _bind(ex, found, None if isinstance(receiver, type) else receiver, cls, resumable=False)
+    return UNBOUND
+
+
+def _from_module(ex: Executor, module: ModuleType, name: str) -> Any:
+    namespace = ex.inputs.known_object(vars(module))
+    if namespace and (namespace, name) in ex.path.heap:
+        return containers.present(ex, ex.path.heap[namespace, name])
+    found = ex.inputs.if_present(ex.guards.load(Kind.ATTRIBUTE, ex.guards.constant(module), name))
+    if type(module) is not ModuleType or found is UNBOUND:
+        raise unsupported(f"the attribute {name} of the module {module.__name__}")
+    return found
+
+
+def find(ex: Executor, owner: Any, name: str, *, resumable: bool = False) -> Any:
+    """The attribute, or UNBOUND if there is none."""
+    owner = ex.resolve(owner)
+    match owner:
+        case Object() | NamedTuple():
+            return _from_instance(ex, owner, name, resumable)
+        case Super():
+            return _from_super(ex, owner, name)
+        case ModuleType():
+            return _from_module(ex, owner, name)
+        case type():
+            return _from_class(ex, owner, name)
+        case enum.Enum() if name in ("name", "value"):
+            return ex.inputs.field(ex.guards.constant(owner), f"_{name}_")
+        case Range() | slice() if name in ("start", "stop", "step"):
+            return getattr(owner, name)
+    cls = class_of(ex, owner)
+    if isinstance(owner, _WITH_CONSTANT_ATTRIBUTES):
+        return getattr(owner, name, UNBOUND)
+    found = native.load(Kind.CLASS_ATTRIBUTE, name, cls)
+    if is_operand(owner) or cls in (tuple, str, bytes, frozenset, type(None)):
+        if found is UNBOUND:
+            return UNBOUND
+        if isinstance(found, MethodDescriptorType):
+            return Method(found, owner)
+        if name in ATTRIBUTES and is_operand(owner):
+            return ATTRIBUTES[name](ex.g, owner)
+    raise unsupported(f"the attribute {name} of {describe(ex, owner)}")
+
+
+def load(ex: Executor, owner: Any, name: str, *, resumable: bool = False) -> Any:
+    found = find(ex, owner, name, resumable=resumable)
+    if found is UNBOUND:
+        raise raises(f"there is no attribute {name}")
+    return found
+
+
+def store_directly(ex: Executor, owner: Any, name: str, value: Any, callee: Callee | None) -> None:
+    """`object.__setattr__`."""
+    if not isinstance(owner, Object) or owner.cls in (dict, list, set, CellType, np.ndarray):
+        raise unsupported(f"setting the attribute {name} of {describe(ex, owner)}")
+    found = class_attribute(ex, owner.cls, name)
+    kind = _descriptor_class(found)
+    if kind is property:
+        calls.invoke(ex, ex.inputs.field(found.origin, "fset"), [owner, value], {}, callee)
+    elif isinstance(found, Object) and (setter := special_method(ex, found, "__set__")):
+        calls.invoke(ex, setter, [owner, value], {}, callee)
+    elif (kind is MemberDescriptorType and not owner.cls.__flags__ & _IMMUTABLE_TYPE) or (
+        owner.cls.__dictoffset__ and not hasattr(kind, "__set__")
+    ):
+        if not isinstance(value, Union):
+            calls.suggest_name(value, name)
+        ex.store(owner, name, value)
+    else:
+        raise unsupported(f"setting the attribute {name} of {describe(ex, owner)}")
+
+
+def store(ex: Executor, owner: Any, name: str, value: Any, *, resumable: bool = False) -> None:
+    owner = ex.resolve(owner)
+    callee = Callee.RESULT_IS_DROPPED if resumable else None
+    if isinstance(owner, Object) and not inherits(ex, owner.cls, "__setattr__"):
+        calls.invoke(ex, class_attribute(ex, owner.cls, "__setattr__"), [owner, name, value], {}, callee)
+    else:
+        store_directly(ex, owner, name, value, callee)

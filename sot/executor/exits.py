@@ -1,0 +1,190 @@
+"""Writes the recipe that turns a symbolic state back into Python objects."""
+
+from __future__ import annotations
+
+import operator
+from types import CellType, CodeType, FunctionType, MethodType
+from typing import Any, Protocol
+
+import numpy as np
+
+from sot import native
+from sot.executor.inputs import Inputs
+from sot.executor.paths import Frame, Heap, contents_by_object
+from sot.executor.values import (
+    CONTENTS,
+    Cursor,
+    Deferred,
+    ErrorState,
+    Function,
+    Generator,
+    Items,
+    Method,
+    NamedTuple,
+    Object,
+    Range,
+    RealList,
+    Super,
+    Union,
+    Unread,
+    Zipped,
+    is_constant,
+)
+from sot.frontend.flow import Flow
+from sot.frontend.resume import Callee
+from sot.ir import recipes
+from sot.ir.graph import Location, Snapshot, Value
+from sot.ir.recipes import Boxed, Call, Constant, Recipe, Register, Select, Sequence, Tuple
+from sot.ir.sizes import Expr
+from sot.ops.faults import errstate_ignoring
+
+
+class Sites(Protocol):
+    """Where the executor finds decoded code, and the points at which CPython or a later graph takes over."""
+
+    def flow(self, code: CodeType) -> Flow: ...
+
+    def point(self, code: CodeType, position: int, depth: int, callee: Callee | None) -> native.Point: ...
+
+
+def _make_function(owner: FunctionType, code: CodeType, defaults: Any, keyword_defaults: Any, annotations: Any, closure: Any) -> FunctionType:
+    function = FunctionType(code, owner.__globals__, None, defaults, closure)
+    function.__kwdefaults__ = keyword_defaults
+    if isinstance(annotations, tuple):
+        function.__annotations__ = dict(zip(annotations[::2], annotations[1::2], strict=True))
+    elif annotations is not None:
+        function.__annotate__ = annotations  # type: ignore[attr-defined]
+    return function
+
+
+def _start_generator(function: FunctionType, args: tuple[Any, ...], kwargs: tuple[tuple[str, Any], ...]) -> Any:
+    return function(*args, **dict(kwargs))
+
+
+def _entered(state: np.errstate) -> np.errstate:
+    state.__enter__()
+    return state
+
+
+def _bind(function: Any, receiver: Any) -> Any:
+    return function.__get__(receiver)
+
+
+def _store_or_delete(owner: Any, key: Any, value: Any) -> None:
+    if value is not native.UNBOUND:
+        (operator.setitem if isinstance(owner, dict) else object.__setattr__)(owner, key, value)
+    elif isinstance(owner, dict):
+        owner.pop(key, None)
+
+
+class Rebuilder:
+    def __init__(self, inputs: Inputs, sites: Sites, heap: Heap) -> None:
+        self._inputs, self._sites = inputs, sites
+        self._contents = contents_by_object(heap)
+        self._made: dict[int, tuple[Any, Recipe]] = {}
+        self._unfilled = [owner for owner in self._contents if owner.origin]
+
+    def returning(self, result: Any, location: Location) -> Snapshot:
+        return self._finish(self._recipe(result), location, is_return=True)
+
+    def continuing(self, frames: tuple[Frame, ...], *, interpret: bool) -> Snapshot:
+        """Each frame goes on in CPython, with its callee on its stack. Without `interpret` guards are tried first."""
+        saved = [self._saved(frame, interpret or frame.callee is not None) for frame in frames]
+        continuation: tuple[Recipe, ...] = ()
+        for parts in reversed(saved):
+            continuation = (Call(native.Continuation, (*parts, *continuation)),)
+        return self._finish(continuation[0], frames[-1].location, is_return=False)
+
+    def _saved(self, frame: Frame, interpret: bool) -> list[Recipe]:
+        live = frame.flow.live[frame.position]
+        # A dead variable still keeps its object alive, which the program can notice. A dead number cannot.
+        variables = [
+            value if live >> index & 1 or isinstance(value, Unread) or (isinstance(value, Object) and value.origin) else native.UNBOUND
+            for index, value in enumerate(frame.variables)
+        ]
+        point = self._sites.point(frame.flow.code, frame.position, len(frame.stack) + bool(frame.callee), frame.callee)
+        owner = Register(frame.function.owner.register)
+        needs_closure = frame.position == 0 and frame.flow.code.co_freevars
+        function = self._recipe(frame.function) if needs_closure else owner
+        return [Constant(point), Constant(interpret), function, *map(self._recipe, (*variables, *frame.stack))]
+
+    def _finish(self, result: Recipe, location: Location, *, is_return: bool) -> Snapshot:
+        writes = []
+        while self._unfilled:
+            writes += self._fill(self._unfilled.pop(0))
+        recipe = Sequence((*writes, result)) if writes else result
+        return Snapshot(recipe, recipes.operands(recipe), location, is_return)
+
+    def _fill(self, owner: Object) -> list[Recipe]:
+        writes: list[Recipe] = []
+        for key, value in self._contents.get(owner, {}).items():
+            if isinstance(value, RealList) or (isinstance(value, Items) and not value.is_modified):
+                continue
+            if owner.cls is list:
+                writes.append(self._call(operator.setitem, owner, slice(None), value.values))
+            elif owner.cls is set:
+                writes.append(self._call(set.update, owner, value))
+            elif value is native.UNBOUND or (isinstance(value, Union) and native.UNBOUND in value.alternatives):
+                writes.append(self._call(_store_or_delete, owner, "cell_contents" if key is CONTENTS else key, value))
+            elif owner.cls is dict:
+                writes.append(self._call(operator.setitem, owner, key, value))
+            else:
+                is_plain = owner.cls.__setattr__ is object.__setattr__
+                name = "cell_contents" if owner.cls is CellType else key
+                writes.append(self._call(setattr if is_plain else object.__setattr__, owner, name, value))
+        return writes
+
+    def _call(self, function: Any, *arguments: Any) -> Call:
+        return Call(function, tuple(map(self._recipe, arguments)))
+
+    def _recipe(self, value: Any) -> Recipe:
+        if id(value) not in self._made:
+            self._made[id(value)] = value, self._make(value)
+        return self._made[id(value)][1]
+
+    def _make(self, value: Any) -> Recipe:
+        origin = self._inputs.tuples.get(id(value)) or (value.origin if isinstance(value, Unread | Object | Function) else None)
+        if origin:
+            return Register(origin.register)
+        if is_constant(value):
+            return Constant(value)
+        match value:
+            case Value() | Expr():
+                return Boxed(value)
+            case NamedTuple():
+                return self._call(tuple.__new__, value.cls, value.items)
+            case tuple():
+                return Tuple(tuple(map(self._recipe, value)))
+            case slice() | Range():
+                return self._call(slice if isinstance(value, slice) else range, value.start, value.stop, value.step)
+            case Union():
+                return Select(tuple(map(self._recipe, (value.tag, *value.alternatives))))
+            case Object():
+                return self._new_object(value)
+            case Function():
+                parts = (value.code, value.defaults, value.keyword_defaults, value.annotations, value.closure)
+                return self._call(_make_function, Unread(value.owner), *parts)
+            case Generator():
+                return self._call(_start_generator, value.function, value.args, value.kwargs)
+            case Method():
+                return self._call(_bind if isinstance(value.function, type(list.append)) else MethodType, value.function, value.receiver)
+            case Super():
+                return self._call(super, value.after, value.receiver)
+            case Cursor():
+                return self._call(native.Cursor, *value.split()[1])
+            case Zipped():
+                return self._call(native.Cursor, value.parts)
+            case Deferred():
+                return self._call(value.function, *value.args)
+        assert isinstance(value, ErrorState), value
+        state = self._call(errstate_ignoring, value.muted)
+        return state if value.previous is None else Call(_entered, (state,))
+
+    def _new_object(self, value: Object) -> Recipe:
+        contents = self._contents.get(value, {}).get(CONTENTS)
+        if isinstance(contents, RealList):
+            return Boxed(contents.value)
+        self._unfilled.append(value)
+        if value.cls in (list, dict, set, CellType):
+            return self._call(value.cls)
+        return self._call(value.cls.__new__, value.cls)

@@ -1,0 +1,172 @@
+"""Traces a loop: as one loop of the graph if its variables settle, otherwise an iteration at a time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from sot.executor import iteration
+from sot.executor.containers import MAX_LIST
+from sot.executor.forms import Array, Either, Parameter, Same
+from sot.executor.inputs import MAX_UNPACKED
+from sot.executor.merging import Meeting
+from sot.executor.paths import Path
+from sot.executor.values import Cursor, Unread, Zipped
+from sot.frontend.instructions import Action
+from sot.ir import sizes
+from sot.ir.builder import BasicBlock, Branch, Goto
+from sot.ir.graph import Counter, Value
+from sot.ir.sizes import Size, Symbol
+from sot.ir.types import INT
+from sot.native import UNBOUND
+from sot.ops.arguments import is_number
+from sot.utils.errors import BreakGraphError, Reason
+
+if TYPE_CHECKING:
+    from sot.executor.executor import Executor, Outcome
+
+_MAX_WIDENINGS = 8
+_SHORT = 16  # A loop this short is unrolled rather than make a list grow.
+
+
+@dataclass(eq=False)
+class Capture:
+    """A loop that is being traced once for all iterations."""
+
+    trips: int | None
+    own_values: set[Value] = field(default_factory=set)
+
+    @property
+    def can_unroll(self) -> bool:
+        return self.trips is not None and self.trips <= MAX_UNPACKED
+
+
+class Unroll(Exception):
+    def __init__(self, capture: Capture) -> None:
+        self.capture = capture
+
+
+def trace_loop(ex: Executor, path: Path) -> Outcome:
+    ex.switch_to(path)
+    cursor = None
+    if ex.flow.instructions[path.position].action is Action.FOR_ITER:
+        top = path.stack[-1]
+        cursor = path.stack[-1] = ex.inputs.read(top.origin) if isinstance(top, Unread) else top
+        if not isinstance(cursor, Cursor | Zipped):
+            return _trace_once(ex, path, None)
+    remaining = iteration.remaining(ex, cursor) if cursor else None
+    capture = Capture(remaining if isinstance(remaining, int) else None)
+    is_unrolled = cursor is not None and iteration.needs_constant_position(ex, cursor)
+    if capture.trips is not None and (is_unrolled or capture.trips <= 1):
+        return _unroll(ex, path)
+
+    failure = BreakGraphError(Reason.DATA_DEPENDENT, "SOT_WITH_CONTROL_FLOW is off")
+    if ex.captures_control_flow and not is_unrolled:
+        ex.captures.append(capture)
+        try:
+            return _capture(ex, path, capture, cursor if remaining is not None else None)
+        except Unroll as request:
+            if request.capture is not capture:
+                raise
+        except BreakGraphError as error:
+            failure = BreakGraphError(Reason.UNSTABLE_LOOP, error.detail)
+        finally:
+            ex.captures.pop()
+    return _unroll(ex, path) if capture.can_unroll else _trace_once(ex, path, failure)
+
+
+def _unroll(ex: Executor, path: Path) -> Outcome:
+    header, leaving = path.position, []
+    repeating = [path]
+    for _ in range(MAX_LIST + 1):
+        starts, repeating = ex.merge(repeating), []
+        for start in starts:
+            back, out = ex.trace_region(start, header)
+            repeating += back
+            leaving += out
+        if not repeating:
+            break
+    for path in repeating:
+        ex.exit_to_header(path, BreakGraphError(Reason.UNSTABLE_LOOP, "a loop over unlike items is too long"))
+    return [], leaving
+
+
+def _trace_once(ex: Executor, path: Path, failure: BreakGraphError | None) -> Outcome:
+    back, leaving = ex.trace_region(path, path.position)
+    for each in back:
+        ex.exit_to_header(each, failure)
+    return [], leaving
+
+
+def _widen_ahead(ex: Executor, meeting: Meeting, header: int) -> None:
+    """Saves retracing the body: numbers that it assigns vary, and so does what varied on an earlier visit."""
+    joiner, earlier = meeting.joiner, ex.loop_forms.get((ex.flow, header), {})
+    assigned = {("variable", index) for index in ex.flow.assigned_in(header)}
+    for slot, form in meeting.forms.items():
+        assert isinstance(form, Same)
+        value = form.value
+        if slot in assigned and isinstance(value, Unread) and is_number(value.origin.value):
+            value = ex.inputs.read(value.origin)
+        known = earlier.get(slot)
+        if (slot in assigned and is_number(value)) or isinstance(known, Array | Parameter | Either):
+            form = joiner.open(value)
+        if isinstance(known, Either) and (is_number(value) or value is UNBOUND):
+            for _, alternative in known.alternatives:
+                if isinstance(alternative, Parameter):
+                    form = joiner.join(form, joiner.instantiate(alternative, [], ""))
+        meeting.forms[slot] = form
+
+
+def _capture(ex: Executor, entry: Path, capture: Capture, cursor: Any) -> Outcome:
+    header = entry.position
+    ex.refresh_checkpoint()
+    meeting = Meeting(ex, entry, is_loop=True)
+    _widen_ahead(ex, meeting, header)
+    for _ in range(_MAX_WIDENINGS):
+        block = BasicBlock(entry.block.facts)
+        start = meeting.start(block)
+        start.is_stale = True
+        start.branch_count += 1
+        capture.own_values = set(block.label.parameters)
+        back, leaving = _trace_iteration(ex, start, capture, cursor)
+        for path in back if cursor else ():
+            path.stack[-1] = iteration.rewound(path.stack[-1], cursor)
+        changed = [meeting.add(path) for path in back]
+        if meeting.joiner.made_list_grow and capture.trips is not None and capture.trips <= _SHORT:
+            raise Unroll(capture)
+        if not any(changed):
+            meeting.connect([entry, *back], block)
+            ex.loop_forms[ex.flow, header] = meeting.forms
+            return [], leaving
+        meeting.forget(back)
+    raise BreakGraphError(Reason.UNSTABLE_LOOP, "the variables of a loop keep changing their types")
+
+
+def _trace_iteration(ex: Executor, start: Path, capture: Capture, cursor: Any) -> Outcome:
+    block, header = start.block, start.position
+    body = BasicBlock(block.facts)
+    counter = None
+    if cursor:
+        cursor = start.stack[-1]
+        trips: Size | None = iteration.remaining(ex, cursor)
+        assert trips is not None
+        index = Value(INT, "i")
+        highest = max(sizes.interval(trips)[1] - 1, 0)
+        index.symbol = Symbol(index, lowest=0, highest=highest, estimate=max(sizes.estimate(trips) // 2, 1))
+        index.symbol.lower_bounds, index.symbol.upper_bounds = (0,), (trips - 1,)
+        capture.own_values.add(index)
+        counter = Counter(index, 0, trips)
+        start.stack[-1] = iteration.advanced(cursor, index.symbol.expr)
+    ex.switch_to(start)
+    ex.refresh_checkpoint()
+    block.loop_snapshot = ex.snapshot()
+    if not counter:
+        block.end = Goto(body, [])
+        return ex.trace_region(start.copy(block=body), header)
+
+    done = start.copy(block=BasicBlock(block.facts), position=ex.flow.instructions[header].target, stack=start.stack[:-1])
+    block.end = Branch(counter, body, done.block)
+    back, leaving = ex.trace_region(start.copy(block=body, has_item=True), header)
+    done.is_stale = True
+    ex.park(done)
+    return back, [done, *leaving]

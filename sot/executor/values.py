@@ -1,0 +1,190 @@
+"""What the executor puts in variables and on the stack.
+
+Numbers and arrays are graph operands, tuples and slices are themselves, and any other real object is a constant
+that a guard or the code pins. The classes here stand for the rest. All are immutable: the contents of a mutable
+object live in the heap of a path, under (object, key).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from types import CodeType
+from typing import Any, ClassVar
+
+from sot.guards.records import Origin
+from sot.ir.graph import Fault, Value
+from sot.ir.sizes import Expr, Size
+from sot.ir.types import Type
+
+DICT_VIEWS = (dict.keys, dict.values, dict.items)
+CONTENTS = "<contents>"  # The heap key of a list, set or cell.
+
+
+class Symbolic:
+    __slots__ = ()
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Unread(Symbolic):
+    """An input that has only been passed along, and so needs no guard."""
+
+    origin: Origin
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Union(Symbolic):
+    """One of several values, by the path taken. Whatever looks inside runs once for each."""
+
+    tag: Expr
+    alternatives: tuple[Any, ...]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Object(Symbolic):
+    """Something with an identity. Without an origin the trace made it, and it exists only after an exit."""
+
+    cls: type
+    origin: Origin | None = None
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Function(Symbolic):
+    code: CodeType
+    owner: Origin  # A real function with the same globals.
+    origin: Origin | None = None
+    defaults: Any = None
+    keyword_defaults: Any = None
+    annotations: Any = None
+    closure: Any = None
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Generator(Symbolic):
+    """A generator that has not started. It can be run only by consuming it at once."""
+
+    function: Function
+    args: tuple[Any, ...]
+    kwargs: tuple[tuple[str, Any], ...]
+
+
+class Composite(Symbolic):
+    """An immutable value whose fields, after the first `static` ones, are values in turn."""
+
+    __slots__ = ()
+    static: ClassVar[int] = 0
+
+    def split(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        parts = tuple(getattr(self, field.name) for field in fields(self))  # type: ignore[arg-type]
+        return (type(self), *parts[: self.static]), parts[self.static :]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Method(Composite):
+    function: Any
+    receiver: Any
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Super(Composite):
+    static = 1
+    after: type
+    receiver: Any
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class NamedTuple(Composite):
+    static = 1
+    cls: type
+    items: tuple[Any, ...]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Range(Composite):
+    start: Size
+    stop: Size
+    step: Size
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Cursor(Composite):
+    """The iterator of a `for` loop; see native/cursor.c. A count of -1 follows a list's length."""
+
+    source: Any
+    start: Size
+    step: Size
+    count: Size
+    position: Size
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Zipped(Composite):
+    parts: tuple[Any, ...]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Deferred(Composite):
+    """A call of `zip`, `enumerate`, `reversed` or a dict's view, not yet iterated."""
+
+    static = 1
+    function: Any
+    args: tuple[Any, ...]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class ErrorState(Composite):
+    """An `np.errstate` that only ignores. `previous` is set once it has been entered."""
+
+    static = 2
+    muted: Fault
+    previous: Fault | None = None
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Items(Symbolic):
+    """The contents of a list whose length is known."""
+
+    values: tuple[Any, ...]
+    origin: Origin | None = None
+    is_modified: bool = True
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class RealList(Symbolic):
+    """The contents of a list that exists while the graph runs, and is changed in place."""
+
+    value: Value
+    item: Type | None  # A guess, checked at each read.
+
+
+def split(value: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]] | None:
+    """What kind of immutable container a value is, and what it contains."""
+    if type(value) is tuple:
+        return (tuple, len(value)), value
+    if type(value) is slice:
+        return (slice,), (value.start, value.stop, value.step)
+    return value.split() if isinstance(value, Composite) else None
+
+
+def unsplit(kind: tuple[Any, ...], parts: list[Any]) -> Any:
+    return tuple(parts) if kind[0] is tuple else kind[0](*kind[1:], *parts)
+
+
+def children(value: Any) -> tuple[Any, ...]:
+    """The values that one refers to directly, not counting the heap."""
+    match value:
+        case Union():
+            return value.alternatives
+        case Items():
+            return value.values
+        case Function():
+            return value.defaults, value.keyword_defaults, value.annotations, value.closure
+        case Generator():
+            return value.function, value.args, value.kwargs
+    parts = split(value)
+    return parts[1] if parts else ()
+
+
+def is_constant(value: Any) -> bool:
+    if type(value) in (tuple, slice):
+        return all(map(is_constant, children(value)))
+    return not isinstance(value, Symbolic | Value | Expr)

@@ -1,0 +1,1 @@
+"""Bytecode in, version-free instructions and resume functions out."""

@@ -1,0 +1,1 @@
+"""What a translation assumed about its inputs."""

@@ -1,0 +1,106 @@
+"""Chooses how a call on numbers and arrays enters the graph: by a native rule, or as a library call."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from sot.ir.builder import Builder, NotConstant
+from sot.ir.graph import Value, is_array, is_operand
+from sot.ops import indexing, numbers, products, reductions, ufuncs
+from sot.ops.arguments import is_python_number, need_array
+from sot.ops.creation import as_operand
+from sot.ops.library import call_library
+from sot.ops.purity import behaviour_of
+from sot.ops.registry import FUNCTIONS, NotNative, Rule, implements
+from sot.utils.errors import BreakGraphError, Reason
+
+IN_PLACE = {
+    getattr(operator, f"i{name.rstrip('_')}"): getattr(operator, name)
+    for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and_", "or_", "xor", "lshift", "rshift", "matmul")
+}  # fmt: skip
+
+_UFUNC_METHODS: dict[str, Rule] = {"reduce": reductions.reduce, "outer": products.outer_ufunc}
+
+
+def _operator_rule(function: Any) -> None:
+    @implements(function)
+    def rule(g: Builder, *operands: Any) -> Any:
+        if all(map(is_python_number, operands)):
+            return numbers.apply_operator(g, function, *operands)
+        return ufuncs.apply_operator(g, function, *operands)
+
+
+for _function in ufuncs.OPERATORS:
+    _operator_rule(_function)
+for _in_place, _function in IN_PLACE.items():
+    if _function is not operator.matmul:
+        implements(_in_place)(lambda g, a, b, /, function=_function: ufuncs.apply_in_place(g, function, a, b))
+
+
+@implements(operator.matmul)
+def _matmul(g: Builder, a: Any, b: Any, /) -> Value:
+    if not (is_array(a) or is_array(b)):
+        raise NotNative("@ needs an array")
+    return products.matmul(g, a, b)
+
+
+@implements(operator.getitem)
+def _getitem(g: Builder, a: Any, index: Any, /) -> Value:
+    return indexing.getitem(g, need_array(a), index)
+
+
+@implements(operator.setitem)
+def _setitem(g: Builder, a: Any, index: Any, value: Any, /) -> None:
+    if isinstance(value, list | tuple) and is_array(a) and a.array.dtype.kind not in "fc":
+        raise NotNative("the items of a list are converted one by one")
+    indexing.setitem(g, need_array(a), index, as_operand(g, value))
+
+
+@cache
+def _signature(rule: Rule) -> inspect.Signature:
+    return inspect.signature(rule)
+
+
+def _native_form(function: Any) -> tuple[Rule, tuple[Any, ...]] | None:
+    """The rule for a function, and the arguments that go before the call's own."""
+    owner = getattr(function, "__self__", None)
+    if getattr(function, "__objclass__", None) is np.generic:
+        function = getattr(np.ndarray, function.__name__, None)
+    if function in FUNCTIONS:
+        return FUNCTIONS[function], ()
+    if isinstance(function, np.ufunc):
+        return (ufuncs.call_ufunc, (function,)) if behaviour_of(function) else None
+    if isinstance(owner, np.ufunc) and function.__name__ in _UFUNC_METHODS:
+        return _UFUNC_METHODS[function.__name__], (owner,)
+    return None
+
+
+def is_known(function: Any) -> bool:
+    return _native_form(function) is not None or behaviour_of(function) is not None
+
+
+def call(g: Builder, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if function in IN_PLACE and is_operand(args[0]) and not is_array(args[0]):
+        function = IN_PLACE[function]
+    refusal = BreakGraphError(Reason.UNKNOWN_CALL, f"{getattr(function, '__name__', function)} is not known to be pure")
+    if form := _native_form(function):
+        rule, leading = form
+        try:
+            _signature(rule).bind(g, *leading, *args, **kwargs)
+        except TypeError as error:
+            refusal = NotNative(f"{getattr(function, '__name__', function)}: {error}")
+        else:
+            try:
+                return rule(g, *leading, *args, **kwargs)
+            except (NotNative, NotConstant) as error:
+                refusal = error
+    behaviour = behaviour_of(function)
+    if behaviour is None:
+        raise refusal
+    return call_library(g, behaviour, args, kwargs)

@@ -1,0 +1,94 @@
+"""Dot and matrix products. Those with a vector, and tiny ones, are sums of products that fuse; BLAS does the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sot.ir import sizes
+from sot.ir.builder import Builder
+from sot.ir.graph import Value
+from sot.ir.types import ArrayType, DType
+from sot.ops import elementwise as ew
+from sot.ops.arguments import as_dtype, need_array, shape_of
+from sot.ops.casts import cast
+from sot.ops.creation import array, as_array, as_operand
+from sot.ops.indexing import whole, window
+from sot.ops.layout import broadcast, stretch
+from sot.ops.primitives import MatrixProduct, Reduce, dtype_of
+from sot.ops.reductions import emit_reduce
+from sot.ops.registry import NotNative, implements
+from sot.ops.shapes import ravel
+from sot.ops.ufuncs import apply, emit_map, write_result
+
+_LARGEST_INLINE_PRODUCT = 512  # multiplications
+
+
+def _spread(g: Builder, operand: Value, pattern: Sequence[bool]) -> Value:
+    """Adds an axis wherever the pattern is false."""
+    own = iter(whole(operand))
+    return operand if all(pattern) else window(g, operand, [next(own) if is_own else None for is_own in pattern])
+
+
+def _sum_of_products(g: Builder, left: Value, right: Value, dtype: DType, name: str) -> Value:
+    has_rows, has_columns = left.array.rank == 2, right.array.rank == 2
+    left = _spread(g, left, [True] * left.array.rank + [False] * has_columns)
+    terms = emit_map(g, ew.MULTIPLY, [left, right], (dtype, dtype), dtype, alias=name)
+    return emit_reduce(g, Reduce(ew.ADD, (int(has_rows),), dtype, alias=name), terms, list(range(terms.array.rank)))
+
+
+def _suits_blas(kind: ArrayType) -> bool:
+    inner, outer = sorted(map(sizes.estimate, kind.strides[-2:]))
+    return inner == kind.dtype.itemsize and outer > 0
+
+
+def _product(g: Builder, first: Any, second: Any, name: str) -> Value:
+    left, right = as_array(g, first), as_array(g, second)
+    ranks = left.array.rank, right.array.rank
+    if 0 in ranks or (max(ranks) > 2 and (name == "dot" or min(ranks) < 2)) or max(ranks) > 3:
+        raise NotNative("the ranks are not native")
+    dtype = as_dtype(np.result_type(dtype_of(left), dtype_of(right)))
+    inner = left.array.shape[-1]
+    g.require_equal(inner, right.array.shape[-min(2, ranks[1])], "the inner sizes differ")
+    work = left.array.size * right.array.shape[-1]
+    is_tiny = max(ranks) == 2 and isinstance(work, int) and work <= _LARGEST_INLINE_PRODUCT
+    is_thin = max(ranks) == 2 and right.array.shape[-1] == 1
+    if 1 in ranks or is_tiny or is_thin:
+        return _sum_of_products(g, left, right, dtype, name)
+
+    operands = [need_array(cast(g, each, dtype)) for each in (left, right)]
+    operands = [each if _suits_blas(each.array) else array(g, each, order="C") for each in operands]
+    batch: tuple[sizes.Size, ...] = ()
+    if max(ranks) == 3:
+        batch, _ = broadcast(g, [window(g, each, [*whole(each)[:-2], 0, 0]) for each in operands])
+        operands = [stretch(g, each, (*batch, *each.array.shape[-2:])) for each in operands]
+    shape = (*batch, left.array.shape[-2], right.array.shape[-1])
+    return g.value(MatrixProduct(), operands, ArrayType.dense(dtype, shape))
+
+
+@implements(np.matmul)
+def matmul(g: Builder, x1: Any, x2: Any, /, out: Any = None) -> Value:
+    result = _product(g, x1, x2, "matmul")
+    if out is not None and shape_of(need_array(out)) != shape_of(result):
+        raise NotNative("the output may have another shape")
+    return result if out is None else write_result(g, out, result)
+
+
+@implements(np.dot, "dot")
+def dot(g: Builder, a: Any, b: Any) -> Value:
+    return _product(g, a, b, "dot")
+
+
+def outer_ufunc(g: Builder, ufunc: np.ufunc, a: Any, b: Any, /) -> Value:
+    left, right = as_array(g, as_operand(g, a)), as_array(g, as_operand(g, b))
+    if ufunc.nin != 2 or ufunc.nout != 1 or ufunc.signature:
+        raise NotNative("outer needs an elementwise function of two operands")
+    return apply(g, ufunc, _spread(g, left, [True] * left.array.rank + [False] * right.array.rank), right)
+
+
+@implements(np.outer)
+def outer(g: Builder, a: Any, b: Any) -> Value:
+    left, right = (each if each.array.rank == 1 else ravel(g, each) for each in (as_array(g, a), as_array(g, b)))
+    return outer_ufunc(g, np.multiply, left, right)

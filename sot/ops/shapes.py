@@ -1,0 +1,212 @@
+"""Shapes, and the views that rearrange axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sot.ir import sizes
+from sot.ir.builder import Builder
+from sot.ir.graph import Operand, Value, is_array, type_of
+from sot.ir.sizes import Size
+from sot.ir.types import SCALAR_TYPES, ArrayType, DType
+from sot.ops import elementwise as ew
+from sot.ops.arguments import as_axes, as_axis, as_sizes, is_constant, is_python_number, need_array, need_operand, shape_of
+from sot.ops.creation import array, as_array, as_operand
+from sot.ops.indexing import Span, whole, window
+from sot.ops.layout import broadcast_to, stretch
+from sot.ops.primitives import Map, Reinterpret, Semantics, Transpose, dtype_of
+from sot.ops.registry import NotNative, attribute, implements
+
+
+@attribute("shape")
+@implements(np.shape)
+def shape(g: Builder, a: Any) -> tuple[Size, ...]:
+    return shape_of(as_operand(g, a))
+
+
+@attribute("ndim")
+@implements(np.ndim)
+def ndim(g: Builder, a: Any) -> int:
+    return len(shape(g, a))
+
+
+@attribute("size")
+@implements(np.size)
+def size(g: Builder, a: Any) -> Size:
+    return sizes.product(shape(g, a))
+
+
+@attribute("dtype")
+def dtype(g: Builder, a: Operand) -> DType:
+    return dtype_of(a)
+
+
+@attribute("itemsize")
+def itemsize(g: Builder, a: Operand) -> int:
+    return dtype_of(a).itemsize
+
+
+@attribute("nbytes")
+def nbytes(g: Builder, a: Operand) -> Size:
+    return size(g, a) * itemsize(g, a)
+
+
+def _part(g: Builder, a: Any, name: str) -> Operand:
+    given = dtype_of(need_operand(a))
+    if is_constant(a):
+        constant: Operand = getattr(a, name)
+        return constant
+    if given.kind != "c":
+        if name == "imag" or type_of(a) == SCALAR_TYPES[bool]:
+            raise NotNative("the part is a new object")
+        return need_operand(a)
+    part = np.finfo(given).dtype
+    if is_array(a):
+        return g.value(Reinterpret(name, part.itemsize * (name == "imag")), [a], replace(a.array, dtype=part))
+    function = ew.REAL_PART if name == "real" else ew.IMAG_PART
+    return g.value(Map(function, (given,), Semantics.SCALAR), [a], SCALAR_TYPES[float if is_python_number(a) else part.type])
+
+
+@attribute("real")
+@implements(np.real)
+def real(g: Builder, val: Any) -> Operand:
+    return _part(g, val, "real")
+
+
+@attribute("imag")
+@implements(np.imag)
+def imag(g: Builder, val: Any) -> Operand:
+    return _part(g, val, "imag")
+
+
+def permute(g: Builder, a: Value, permutation: Sequence[int]) -> Value:
+    kind = a.array
+    new_shape, strides = (tuple(each[axis] for axis in permutation) for each in (kind.shape, kind.strides))
+    return g.value(Transpose(tuple(permutation)), [a], replace(kind, shape=new_shape, strides=strides))
+
+
+@implements(np.transpose)
+def transpose(g: Builder, a: Any, axes: Any = None) -> Value:
+    rank = need_array(a).array.rank
+    permutation = range(rank)[::-1] if axes is None else as_axes(g, axes, rank)
+    if len(permutation) != rank:
+        raise NotNative("the axes do not match the array")
+    return permute(g, a, permutation)
+
+
+@attribute("T")
+def transposed(g: Builder, a: Operand) -> Operand:
+    return transpose(g, a) if is_array(a) else a
+
+
+@implements("transpose")
+def transpose_method(g: Builder, a: Any, *axes: Any) -> Value:
+    return transpose(g, a, axes[0] if len(axes) == 1 else axes or None)
+
+
+@implements(np.swapaxes, "swapaxes")
+def swapaxes(g: Builder, a: Any, axis1: Any, axis2: Any) -> Value:
+    permutation = list(range(need_array(a).array.rank))
+    first, second = (as_axis(g, axis, len(permutation)) for axis in (axis1, axis2))
+    permutation[first], permutation[second] = second, first
+    return permute(g, a, permutation)
+
+
+@implements(np.expand_dims)
+def expand_dims(g: Builder, a: Any, axis: Any) -> Value:
+    items = whole(need_array(a))
+    for place in sorted(as_axes(g, as_sizes(g, axis), len(items) + len(as_sizes(g, axis)))):
+        items.insert(place, None)
+    return window(g, a, items)
+
+
+@implements(np.squeeze, "squeeze")
+def squeeze(g: Builder, a: Any, axis: Any = None) -> Value:
+    own = need_array(a).array.shape
+    is_one = {each: g.decide_equal(own[each], 1) for each in as_axes(g, axis, len(own))}
+    if None in is_one.values() or (axis is not None and not all(is_one.values())):
+        raise NotNative("a size may not be 1")
+    if not any(is_one.values()):
+        return need_array(a)
+    return window(g, a, [0 if is_one.get(each) else item for each, item in enumerate(whole(a))])
+
+
+@implements(np.flip)
+def flip(g: Builder, m: Any, axis: Any = None) -> Value:
+    own = need_array(m).array.shape
+    if not own:
+        raise NotNative("flipping a 0-d array gives a scalar")
+    flipped = as_axes(g, axis, len(own))
+    return window(g, m, [Span(n - 1, n, -1) if each in flipped else Span(0, n) for each, n in enumerate(own)])
+
+
+@implements(np.broadcast_to)
+def broadcast_view(g: Builder, array: Any, shape: Any) -> Value:
+    wanted = as_sizes(g, shape)
+    for each in wanted:
+        g.require(each, "a size is negative")
+    return stretch(g, need_array(broadcast_to(g, as_array(g, array), wanted)), wanted)
+
+
+def _complete_shape(g: Builder, total: Size, wanted: list[Size]) -> list[Size]:
+    if wanted.count(-1) == 1:
+        known = sizes.product(each for each in wanted if each != -1)
+        if not g.can_assume(known - 1):
+            raise NotNative("the missing size is ambiguous")
+        missing = sizes.exact_quotient(total, known)
+        if missing is None:
+            missing = total // g.constant(known, "a size next to -1")
+        wanted = [missing if each == -1 else each for each in wanted]
+    if not all(g.can_assume(each) for each in wanted):
+        raise NotNative("a size may be negative")
+    g.require_equal(sizes.product(wanted), total, "the new shape has another size")
+    return wanted
+
+
+@implements(np.reshape)
+def reshape(g: Builder, a: Any, /, shape: Any) -> Value:
+    kind = need_array(a).array
+    wanted = _complete_shape(g, kind.size, as_sizes(g, shape))
+    if [each for each in wanted if each != 1] == [each for each in kind.shape if each != 1]:
+        trimmed = window(g, a, [0 if each == 1 else Span(0, each) for each in kind.shape])
+        return window(g, trimmed, [None if each == 1 else Span(0, each) for each in wanted])
+    if not kind.is_dense():
+        raise NotNative("whether reshape copies depends on the strides")
+    return g.value(Reinterpret(), [a], replace(ArrayType.dense(kind.dtype, wanted), writeable=kind.writeable))
+
+
+@implements("reshape")
+def reshape_method(g: Builder, a: Any, *shape: Any) -> Value:
+    if not shape:
+        raise NotNative("the shape is missing")
+    return reshape(g, a, shape[0] if len(shape) == 1 else shape)
+
+
+@implements(np.ravel, "ravel")
+def ravel(g: Builder, a: Any) -> Value:
+    if not need_array(a).array.is_dense():
+        raise NotNative("whether ravel copies depends on the strides")
+    return reshape(g, a, a.array.size)
+
+
+@implements("flatten")
+def flatten(g: Builder, a: Any) -> Value:
+    if need_array(a).array.rank != 1:
+        raise NotNative("the result must own its memory")
+    return array(g, a, order="C")
+
+
+def _at_least(rank: int, function: Any) -> None:
+    @implements(function)
+    def at_least(g: Builder, a: Any, /) -> Value:
+        given = as_array(g, a)
+        missing = rank - given.array.rank
+        return window(g, given, [*[None] * missing, *whole(given)]) if missing > 0 else given
+
+
+_at_least(1, np.atleast_1d)
+_at_least(2, np.atleast_2d)

@@ -1,0 +1,66 @@
+"""What `sot.stats` and `sot.explain` tell."""
+
+from __future__ import annotations
+
+import linecache
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from sot.utils.errors import BreakGraphError
+
+if TYPE_CHECKING:
+    from sot.ir.graph import Graph
+
+
+@dataclass
+class Stats:
+    """Counters since the process started."""
+
+    translations: int = 0
+    native_runs: int = 0
+    breaks: int = 0
+    fallbacks: int = 0
+    internal_errors: int = 0
+    disk_cache_hits: int = 0
+
+
+COUNTS = Stats()
+
+
+@dataclass(frozen=True)
+class Break:
+    """A place where CPython takes over, for one step or for a whole frame."""
+
+    reason: str
+    filename: str
+    lineno: int
+    hint: str
+
+    @staticmethod
+    def of(error: BreakGraphError) -> Break:
+        return Break(error.detail, error.filename, error.lineno, error.hint)
+
+    def __str__(self) -> str:
+        source = linecache.getline(self.filename, self.lineno).strip()
+        lines = [f"{self.filename}:{self.lineno}: {self.reason}", *[f"    {source}"] * bool(source), f"    hint: {self.hint}"]
+        return "\n".join(lines)
+
+
+@dataclass
+class Findings:
+    graphs: list[Graph] = field(default_factory=list)
+    breaks: list[Break] = field(default_factory=list)
+    fallbacks: list[Break] = field(default_factory=list)
+
+
+@dataclass
+class Report(Findings):
+    """One call as sot ran it."""
+
+    result: Any = None
+
+    def __str__(self) -> str:
+        counts = ((len(self.graphs), "graph"), (len(self.breaks), "graph break"), (len(self.fallbacks), "fallback"))
+        summary = ", ".join(f"{count} {noun}{'s' * (count != 1)}" for count, noun in counts)
+        details = [f"break at {each}" for each in self.breaks] + [f"fallback at {each}" for each in self.fallbacks]
+        return "\n".join([summary, *details])

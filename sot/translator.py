@@ -1,0 +1,236 @@
+"""Decides what is compiled and where frames come back to compiled code, and keeps the results.
+
+The trampoline in C calls into this module only when its guard trees miss.
+"""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import os
+import threading
+from dataclasses import dataclass, field
+from types import CodeType, FunctionType
+from typing import TYPE_CHECKING, Any
+
+from sot import native
+from sot.executor.skipping import is_skipped
+from sot.report import COUNTS, Break, Findings
+from sot.utils.errors import BreakGraphError, FallbackError, InnerError, Reason
+from sot.utils.logs import logger
+from sot.utils.settings import ENV_MIN_GRAPH_SIZE, ENV_NUM_THREADS, ENV_STRICT_MODE, check_settings
+
+if TYPE_CHECKING:
+    from sot.executor.tracing import Trace
+    from sot.frontend.flow import Flow
+    from sot.frontend.resume import Callee
+    from sot.ir.graph import Graph
+
+BACKENDS = {"llvm": "sot.backends.llvm.engine", "numpy": "sot.backends.numpy.runner"}
+MAX_ENTRIES = 32  # For each point.
+
+# One translation at a time, and none across a fork: LLVM's own lock would stay taken in the child.
+_lock = threading.RLock()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
+
+
+class Point(native.Point):
+    """A place in a code object at which a frame can start, be handed to CPython, or come back."""
+
+    def __init__(self, code: CodeState, position: int, depth: int, callee: Callee | None = None) -> None:
+        self.translator, self.code, self.position, self.callee = code.translator, code, position, callee
+        self.stack_depth, self.is_start = depth, position == 0
+        self.entries = self.graphs = 0
+        self.history: dict[Any, Any] = {}
+        self.failures: dict[Any, int] = {}
+
+    def translate(self, function: FunctionType, slots: tuple[Any, ...]) -> None:
+        with _lock:
+            if not self.discarded:
+                self.translator.translate(self, function, slots)
+
+    def build_resume_code(self) -> CodeType | None:
+        from sot.frontend.resume import build_resume_code
+
+        with _lock:
+            code = self.code
+            if self.is_start and self.callee is None and not code.stops and not self.graphs:
+                return None
+            stops = {position: code.point(position, code.flow.depths[position]) for position in code.stops}
+            return build_resume_code(code.flow, self.position, self.stack_depth, stops, self.callee)
+
+    def add(self, path: list[Any]) -> None:
+        self.tree = self.tree or native.GuardTree()
+        self.tree.add(path)
+        self.entries += 1
+
+
+@dataclass
+class CodeState:
+    translator: Translator
+    code: CodeType
+    stops: set[int] = field(default_factory=set)  # Where CPython hands the frame back.
+    points: dict[tuple[int, Callee | None], Point] = field(default_factory=dict)
+    _flow: Flow | None = None
+
+    @property
+    def flow(self) -> Flow:
+        from sot.frontend.flow import Flow
+
+        self._flow = self._flow or Flow(self.code)
+        return self._flow
+
+    def point(self, position: int, depth: int, callee: Callee | None = None) -> Point:
+        if (position, callee) not in self.points:
+            self.points[position, callee] = Point(self, position, depth, callee)
+        return self.points[position, callee]
+
+    def set_stops(self, stops: set[int]) -> None:
+        if stops != self.stops:
+            self.stops = stops
+            for point in self.points.values():
+                del point.resume_code
+
+
+class Translator:
+    """The cache for one set of options."""
+
+    def __init__(self, backend: str, *, is_static: bool = False) -> None:
+        if backend not in BACKENDS:
+            raise ValueError(f"backend must be one of {', '.join(map(repr, BACKENDS))}, not {backend!r}")
+        self.backend, self.is_static = backend, is_static
+        self.starts: dict[int, Point] = {}  # By the id of the code, which its state keeps alive.
+        self.findings: Findings | None = None
+        self.last_graph: Graph | None = None
+        self._codes: dict[int, CodeState] = {}
+        self._reported: set[tuple[str, int, str]] = set()
+
+    def reset(self) -> None:
+        with _lock:
+            for state in self._codes.values():
+                for point in state.points.values():
+                    point.discarded = point.closed = True
+                    del point.tree, point.resume_code
+            self.starts, self._codes, self._reported = {}, {}, set()
+
+    def _state(self, code: CodeType) -> CodeState:
+        return self._codes.get(id(code)) or self._codes.setdefault(id(code), CodeState(self, code))
+
+    def flow(self, code: CodeType) -> Flow:
+        return self._state(code).flow
+
+    def point(self, code: CodeType, position: int, depth: int, callee: Callee | None) -> Point:
+        return self._state(code).point(position, depth, callee)
+
+    def add_start(self, function: FunctionType) -> Point:
+        start = self.starts[id(function.__code__)] = self.point(function.__code__, 0, 0, None)
+        start.closed = is_skipped(function)
+        return start
+
+    def prepare(self, function: FunctionType, calls: list[tuple[Any, ...]]) -> None:
+        """Compiles for the last of these arguments without running, and for any size that differs in the others."""
+        from sot.executor.tracing import trace
+
+        start = self.add_start(function)
+        signature = inspect.signature(function, follow_wrapped=False)
+        for args in calls:
+            bound = signature.bind(*args)
+            bound.apply_defaults()
+            slots = tuple(bound.arguments[name] for name in function.__code__.co_varnames[: len(bound.arguments)])
+            if args is calls[-1]:
+                start.translate(function, slots)
+            else:
+                with _lock:
+                    trace(self, start.code.flow, 0, function, slots, start.history, start.failures)
+
+    def translate(self, point: Point, function: FunctionType, slots: tuple[Any, ...]) -> None:
+        from sot.frontend.decoder import IS_SUPPORTED
+
+        check_settings()
+        native.set_thread_count(ENV_NUM_THREADS.get())
+        if not IS_SUPPORTED:
+            self._fall_back(point, Reason.UNSUPPORTED_SYNTAX, "this version of Python is not supported")
+        elif function.__code__.co_flags & inspect.CO_GENERATOR:
+            self._fall_back(point, Reason.UNSUPPORTED_SYNTAX, "a generator function runs in CPython")
+        elif point.entries >= MAX_ENTRIES:
+            self._fall_back(point, Reason.LIMIT, f"it was translated {MAX_ENTRIES} times, for ever new kinds of argument")
+        else:
+            try:
+                self._add_entry(point, function, slots)
+            except RecursionError:
+                pass  # The program is about to meet the same limit, and a later call may have more room.
+            except Exception as error:
+                if self.is_static and isinstance(error, BreakGraphError):
+                    raise
+                COUNTS.internal_errors += 1
+                point.closed = True
+                logger.debug("internal error in %s", function.__qualname__, exc_info=True)
+                if ENV_STRICT_MODE.get() or self.is_static:
+                    raise InnerError(f"sot failed to translate {function.__qualname__}: {error!r}") from error
+                self._fall_back(point, Reason.INTERNAL_ERROR, repr(error))
+
+    def _fall_back(self, point: Point, reason: Reason, detail: str) -> None:
+        code = point.code.code
+        error = BreakGraphError(reason, detail, code.co_filename, code.co_firstlineno)
+        if self.is_static:
+            raise error
+        if ENV_STRICT_MODE.get():
+            raise FallbackError(f"{code.co_qualname} would run in CPython: {error}")
+        point.closed = True
+        if not point.graphs:
+            point.code.set_stops(point.code.stops - {point.position})
+        COUNTS.fallbacks += 1
+        logger.info("fallback: %s", error)
+        if self.findings:
+            self.findings.fallbacks.append(Break.of(error))
+
+    def _note_break(self, error: BreakGraphError) -> None:
+        if self.is_static and error.reason is not Reason.RAISES:
+            raise error
+        key = (error.filename, error.lineno, error.detail)
+        if error.reason is not Reason.RAISES and key not in self._reported:
+            self._reported.add(key)
+            COUNTS.breaks += 1
+            logger.info("graph break: %s", error)
+            if self.findings:
+                self.findings.breaks.append(Break.of(error))
+
+    def _add_entry(self, point: Point, function: FunctionType, slots: tuple[Any, ...]) -> None:
+        from sot.executor.tracing import trace
+        from sot.ir.worth import graph_size
+
+        COUNTS.translations += 1
+        state = point.code
+        logger.debug("translating %s from line %d", function.__qualname__, state.flow.instructions[point.position].line)
+        traced = trace(self, state.flow, point.position, function, slots, point.history, point.failures)
+        for departure in traced.departures:
+            if departure.error:
+                self._note_break(departure.error)
+
+        if self.is_static or graph_size(traced.graph) >= ENV_MIN_GRAPH_SIZE.get():
+            program = importlib.import_module(BACKENDS[self.backend]).compile_graph(traced.graph)
+            point.add(traced.guards.path_to(program))
+            point.graphs += 1
+            self._add_stops(point, traced, inlined=True)
+            self.last_graph = traced.graph if self.is_static else None
+            if self.findings:
+                self.findings.graphs.append(traced.graph)
+        else:
+            point.add(traced.guards.path_to(None))
+            self._add_stops(point, traced, inlined=False)
+        del point.resume_code
+
+    def _add_stops(self, point: Point, traced: Trace, *, inlined: bool) -> None:
+        """Frames come back after each break and at the top of each loop, until that has proved pointless."""
+        wanted: dict[int, set[int]] = {id(point.code.code): set()}
+        for departure in traced.departures:
+            for code, position in departure.stops if inlined else departure.outermost_stops:
+                wanted.setdefault(id(code), set()).add(position)
+        for code in traced.codes if inlined else ():
+            wanted.setdefault(id(code), set()).update(self.flow(code).loops)
+        for key, positions in wanted.items():
+            state = self._codes[key]
+            if not inlined and not point.is_start:
+                positions = {each for each in positions if not state.point(each, state.flow.depths[each]).entries}
+            idle = {point.position} if state is point.code and not point.graphs else set()
+            state.set_stops((state.stops | positions) - idle)

@@ -1,0 +1,38 @@
+"""Settings and exceptions."""
+
+from sot.utils.errors import BreakGraphError, FallbackError, InnerError, Reason, SotErrorBase
+from sot.utils.settings import (
+    ENV_ALLOW_DYNAMIC_SHAPE,
+    ENV_MIN_GRAPH_SIZE,
+    ENV_NUM_THREADS,
+    ENV_SPECIALIZED_DIM_NUMBERS,
+    ENV_STRICT_MODE,
+    ENV_VERIFY,
+    ENV_WITH_CONTROL_FLOW,
+)
+
+min_graph_size_guard = ENV_MIN_GRAPH_SIZE.guard
+strict_mode_guard = ENV_STRICT_MODE.guard
+with_control_flow_guard = ENV_WITH_CONTROL_FLOW.guard
+allow_dynamic_shape_guard = ENV_ALLOW_DYNAMIC_SHAPE.guard
+specialized_dim_numbers_guard = ENV_SPECIALIZED_DIM_NUMBERS.guard
+
+__all__ = [
+    "ENV_ALLOW_DYNAMIC_SHAPE",
+    "ENV_MIN_GRAPH_SIZE",
+    "ENV_NUM_THREADS",
+    "ENV_SPECIALIZED_DIM_NUMBERS",
+    "ENV_STRICT_MODE",
+    "ENV_VERIFY",
+    "ENV_WITH_CONTROL_FLOW",
+    "BreakGraphError",
+    "FallbackError",
+    "InnerError",
+    "Reason",
+    "SotErrorBase",
+    "allow_dynamic_shape_guard",
+    "min_graph_size_guard",
+    "specialized_dim_numbers_guard",
+    "strict_mode_guard",
+    "with_control_flow_guard",
+]

@@ -1,0 +1,23 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+os.environ.update(SOT_MIN_GRAPH_SIZE="0", SOT_STRICT_MODE="1", SOT_VERIFY="1", SOT_NUM_THREADS="2")
+
+import sot
+
+settings.register_profile(
+    "quick", max_examples=25, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile("thorough", settings.get_profile("quick"), max_examples=1000, derandomize=False)
+settings.load_profile("quick")
+pytest.register_assert_rewrite("harness")
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    sot.reset()
+    before = sot.stats().internal_errors
+    yield
+    assert sot.stats().internal_errors == before
