@@ -39,7 +39,9 @@ def wrap(target: Any, translator: Translator) -> Any:
     if not isinstance(function, FunctionType):
         function = polyfills.forwarder(function)
         function.__code__ = function.__code__.replace()  # Each code object has its own cache.
-    return functools.update_wrapper(native.Wrapper(function, translator), target, updated=("__dict__",) if function is target else ())
+    return functools.update_wrapper(
+        native.Wrapper(function, translator), target, updated=("__dict__",) if function is target else ()
+    )
 
 
 @overload

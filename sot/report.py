@@ -42,7 +42,11 @@ class Break:
 
     def __str__(self) -> str:
         source = linecache.getline(self.filename, self.lineno).strip()
-        lines = [f"{self.filename}:{self.lineno}: {self.reason}", *[f"    {source}"] * bool(source), f"    hint: {self.hint}"]
+        lines = [
+            f"{self.filename}:{self.lineno}: {self.reason}",
+            *[f"    {source}"] * bool(source),
+            f"    hint: {self.hint}",
+        ]
         return "\n".join(lines)
 
 

@@ -32,10 +32,16 @@ class InputSpec:
 
     def __post_init__(self) -> None:
         sizes = self.shape if isinstance(self.shape, tuple | list) else None
-        if sizes is None or not all(size is None or (isinstance(size, int | np.integer) and size >= -1) for size in sizes):
+        if sizes is None or not all(
+            size is None or (isinstance(size, int | np.integer) and size >= -1) for size in sizes
+        ):
             raise ValueError(f"the shape of an InputSpec is a sequence of sizes and None, not {self.shape!r}")
         object.__setattr__(self, "shape", tuple(None if size in (None, -1) else int(size) for size in sizes))
-        object.__setattr__(self, "dtype", np.dtype(self.dtype.strip().lower() if isinstance(self.dtype, str) and len(self.dtype) > 3 else self.dtype))
+        object.__setattr__(
+            self,
+            "dtype",
+            np.dtype(self.dtype.strip().lower() if isinstance(self.dtype, str) and len(self.dtype) > 3 else self.dtype),
+        )
 
     def example(self, free_size: int) -> Any:
         return np.empty([free_size if size is None else size for size in self.shape], self.dtype)
@@ -78,8 +84,12 @@ class StaticFunction:
         if self._input_spec is not None:
             wrapper = getattr(self._call, "__func__", self._call)
             receiver += (self._call.__self__,) if wrapper is not self._call else ()
-            sizes = (_EXAMPLE_SIZE + 1, _EXAMPLE_SIZE) if any(map(_has_free_size, self._input_spec)) else (_EXAMPLE_SIZE,)
-            self._translator.prepare(wrapper._function, [(*receiver, *_examples(self._input_spec, size)) for size in sizes])
+            sizes = (
+                (_EXAMPLE_SIZE + 1, _EXAMPLE_SIZE) if any(map(_has_free_size, self._input_spec)) else (_EXAMPLE_SIZE,)
+            )
+            self._translator.prepare(
+                wrapper._function, [(*receiver, *_examples(self._input_spec, size)) for size in sizes]
+            )
 
     @property
     def code(self) -> str:
@@ -96,7 +106,9 @@ def _has_free_size(spec: Any) -> bool:
     return (isinstance(spec, InputSpec) and None in spec.shape) or any(map(_has_free_size, parts))
 
 
-def to_static(fn: Callable[..., Any] | None = None, input_spec: Sequence[Any] | None = None, *, backend: str = "llvm") -> Any:
+def to_static(
+    fn: Callable[..., Any] | None = None, input_spec: Sequence[Any] | None = None, *, backend: str = "llvm"
+) -> Any:
     """Compiles `fn` to one graph, or raises `BreakGraphError` with the line that prevents it.
 
     With `input_spec`, one `InputSpec` or example value for each argument, it is compiled before the first call.
@@ -126,13 +138,19 @@ def ignore_module(modules: Iterable[ModuleType] | ModuleType) -> None:
 
 def set_verbosity(level: int = 0, also_to_stdout: bool = False) -> None:
     """Logs nothing at 0, graph breaks and fallbacks at 1, and each translation too from 2."""
-    logs.configure(logs.logger, (logging.NOTSET, logging.INFO, logging.DEBUG)[min(_level(level), 2)], sys.stdout if also_to_stdout else None)
+    logs.configure(
+        logs.logger,
+        (logging.NOTSET, logging.INFO, logging.DEBUG)[min(_level(level), 2)],
+        sys.stdout if also_to_stdout else None,
+    )
 
 
 def set_code_level(level: int | None = 100, also_to_stdout: bool = False) -> None:
     """Logs each program after pass number `level`: 0 is the trace itself, 100 means every pass, and None stops."""
     logs.code_level = None if level is None else _level(level)
-    logs.configure(logs.code_logger, logging.NOTSET if level is None else logging.INFO, sys.stdout if also_to_stdout else None)
+    logs.configure(
+        logs.code_logger, logging.NOTSET if level is None else logging.INFO, sys.stdout if also_to_stdout else None
+    )
 
 
 def _level(level: Any) -> int:

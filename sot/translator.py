@@ -153,7 +153,9 @@ class Translator:
         elif function.__code__.co_flags & inspect.CO_GENERATOR:
             self._fall_back(point, Reason.UNSUPPORTED_SYNTAX, "a generator function runs in CPython")
         elif point.entries >= MAX_ENTRIES:
-            self._fall_back(point, Reason.LIMIT, f"it was translated {MAX_ENTRIES} times, for ever new kinds of argument")
+            self._fall_back(
+                point, Reason.LIMIT, f"it was translated {MAX_ENTRIES} times, for ever new kinds of argument"
+            )
         else:
             try:
                 self._add_entry(point, function, slots)

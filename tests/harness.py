@@ -38,7 +38,11 @@ def _arrays_in(value, seen):
     if isinstance(value, np.ndarray):
         yield value
     elif isinstance(value, tuple | list | dict) or _is_instance(value):
-        parts = value if isinstance(value, tuple | list) else (value if isinstance(value, dict) else _fields(value)).values()
+        parts = (
+            value
+            if isinstance(value, tuple | list)
+            else (value if isinstance(value, dict) else _fields(value)).values()
+        )
         for part in parts:
             yield from _arrays_in(part, seen)
 
@@ -65,7 +69,14 @@ def clone(value):
 
 def _is_instance(value):
     is_code = isinstance(value, type | types.FunctionType | types.ModuleType)
-    is_users = type(value).__module__.partition(".")[0] not in ("builtins", "numpy", "pandas", "sot", "functools", "enum")
+    is_users = type(value).__module__.partition(".")[0] not in (
+        "builtins",
+        "numpy",
+        "pandas",
+        "sot",
+        "functools",
+        "enum",
+    )
     return is_users and not is_code and not isinstance(value, tuple) and not hasattr(type(value), "__members__")
 
 
@@ -169,10 +180,16 @@ def check_calls(function, calls, *, ulps=0, breaks=0, native=True, backends=BACK
                     seen = observe(translated, args, kwargs or {})
                 assert seen.error == wanted.error
                 assert_same(seen.state, wanted.state, ulps)
-                assert (seen.warnings, seen.output, seen.next_draws) == (wanted.warnings, wanted.output, wanted.next_draws)
+                assert (seen.warnings, seen.output, seen.next_draws) == (
+                    wanted.warnings,
+                    wanted.output,
+                    wanted.next_draws,
+                )
                 assert call.native_runs or not native or backend != "llvm", "no native code ran"
         assert growth.internal_errors == 0
-        assert breaks is None or growth.breaks == breaks, str(sot.explain(function, *clone(calls[0]), **clone(kwargs or {})))
+        assert breaks is None or growth.breaks == breaks, str(
+            sot.explain(function, *clone(calls[0]), **clone(kwargs or {}))
+        )
         growths.append(growth)
     return growths[0]
 

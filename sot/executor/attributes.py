@@ -89,7 +89,11 @@ def class_attribute(ex: Executor, cls: type, name: str) -> Any:
     """What the class and its bases hold under a name, before any descriptor acts."""
     if cls.__flags__ & _IMMUTABLE_TYPE:
         found = native.load(Kind.CLASS_ATTRIBUTE, name, cls)
-        return found if found is UNBOUND or isinstance(found, MethodDescriptorType | WrapperDescriptorType) else ex.inputs.read(ex.guards.constant(found))
+        return (
+            found
+            if found is UNBOUND or isinstance(found, MethodDescriptorType | WrapperDescriptorType)
+            else ex.inputs.read(ex.guards.constant(found))
+        )
     origin = _class_origin(ex, cls, name)
     return ex.inputs.read(origin)
 
@@ -120,7 +124,9 @@ def context_method(ex: Executor, manager: Any, name: str) -> Method:
         if any(each is manager for each in (*ex.path.variables, *ex.path.heap.values())):
             raise unsupported("an np.errstate that is kept in a variable")
         # Its __exit__ waits on the stack for as long as it is in force.
-        return Method(getattr(np.errstate, name), manager if name == "__enter__" else ErrorState(manager.muted, ex.path.muted))
+        return Method(
+            getattr(np.errstate, name), manager if name == "__enter__" else ErrorState(manager.muted, ex.path.muted)
+        )
     method = special_method(ex, manager, name) if isinstance(manager, Object) else None
     if not method:
         raise BreakGraphError(Reason.UNKNOWN_CALL, f"a with statement on {describe(ex, manager)}")

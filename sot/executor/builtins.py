@@ -15,7 +15,18 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from sot.executor import attributes, calls, containers, iteration, operators, polyfills
-from sot.executor.values import CONTENTS, DICT_VIEWS, Deferred, ErrorState, NamedTuple, Object, Range, RealList, Super, is_constant
+from sot.executor.values import (
+    CONTENTS,
+    DICT_VIEWS,
+    Deferred,
+    ErrorState,
+    NamedTuple,
+    Object,
+    Range,
+    RealList,
+    Super,
+    is_constant,
+)
 from sot.frontend.instructions import contains, merge_keywords
 from sot.ir import sizes
 from sot.ir.graph import NO_FAULTS, is_operand, type_of
@@ -100,8 +111,16 @@ def _checked_iterables(function: Any, first: int) -> None:
         for each in deferred.args[first : 1 if function is enumerate else None]:
             cls = attributes.class_of(ex, each)
             is_array = cls is np.ndarray and isinstance(operators.length(ex, each), int | Expr)
-            allowed = (list, tuple, range, str) if function is reversed else (list, tuple, range, str, dict, zip, enumerate, reversed)
-            if not (is_array or cls in allowed or (function is not reversed and isinstance(ex.resolve(each), Deferred | NamedTuple))):
+            allowed = (
+                (list, tuple, range, str)
+                if function is reversed
+                else (list, tuple, range, str, dict, zip, enumerate, reversed)
+            )
+            if not (
+                is_array
+                or cls in allowed
+                or (function is not reversed and isinstance(ex.resolve(each), Deferred | NamedTuple))
+            ):
                 raise unsupported(f"{function.__name__} of {attributes.describe(ex, each)}")
         if function is enumerate:
             as_size(ex.g, ex.resolve(deferred.args[1]))
@@ -312,12 +331,16 @@ def _extreme(is_better: Any, ex: Executor, first: Any, /, *others: Any, key: Any
             if type_of(best) == INT:
                 best = (sizes.minimum if is_better is operator.lt else sizes.maximum)(best, value)
             else:
-                best = numbers.choose(ex.g, operators.truth(ex, operators.apply(ex, is_better, [value, best])), value, best)
+                best = numbers.choose(
+                    ex.g, operators.truth(ex, operators.apply(ex, is_better, [value, best])), value, best
+                )
         return best
     keep = calls.polyfill(ex, polyfills.keep_extreme)
     items = tuple(values) if others else values[0]
     state = _fold_items(ex, items, None, lambda *args: calls.call(ex, keep, [*args, key, is_better]), key, default)
-    return calls.call(ex, calls.polyfill(ex, polyfills.finish_extreme), [state, () if default is UNBOUND else (default,)])
+    return calls.call(
+        ex, calls.polyfill(ex, polyfills.finish_extreme), [state, () if default is UNBOUND else (default,)]
+    )
 
 
 HANDLERS |= {min: partial(_extreme, operator.lt), max: partial(_extreme, operator.gt)}

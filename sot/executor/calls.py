@@ -15,7 +15,18 @@ import numpy as np
 from sot import native
 from sot.executor import attributes, builtins, containers, executor, iteration, operators
 from sot.executor.inputs import is_named_tuple
-from sot.executor.values import CONTENTS, Function, Generator, Items, Method, NamedTuple, Object, Range, RealList, is_constant
+from sot.executor.values import (
+    CONTENTS,
+    Function,
+    Generator,
+    Items,
+    Method,
+    NamedTuple,
+    Object,
+    Range,
+    RealList,
+    is_constant,
+)
 from sot.frontend.resume import Callee
 from sot.ir.graph import Value, is_operand
 from sot.ir.sizes import Expr, atoms
@@ -28,7 +39,19 @@ if TYPE_CHECKING:
 
 NO_KEYWORDS: Mapping[str, Any] = MappingProxyType({})
 
-_FOLDED = (np.finfo, np.iinfo, np.dtype, np.result_type, np.promote_types, np.issubdtype, np.can_cast, str, repr, ord, chr)
+_FOLDED = (
+    np.finfo,
+    np.iinfo,
+    np.dtype,
+    np.result_type,
+    np.promote_types,
+    np.issubdtype,
+    np.can_cast,
+    str,
+    repr,
+    ord,
+    chr,
+)
 _IMMUTABLE_OWNERS = (str, bytes, tuple, frozenset, int, float)
 
 
@@ -126,9 +149,14 @@ def _bind(ex: Executor, function: Function, args: Sequence[Any], kwargs: Mapping
         bound = {**dict(zip(names[:count][::-1], defaults[::-1], strict=False)), **bound}
     if any(name not in bound for name in names[count:]):
         named = _defaults(ex, function, "__kwdefaults__", function.keyword_defaults)
-        bound = {**{name: containers.dict_value(ex, named, name) for name in names[count:] if named and name not in bound}, **bound}
+        bound = {
+            **{name: containers.dict_value(ex, named, name) for name in names[count:] if named and name not in bound},
+            **bound,
+        }
     variables = [bound.get(name, native.UNBOUND) for name in names]
-    if any(value is native.UNBOUND for value in variables) or (len(args) > count and not code.co_flags & inspect.CO_VARARGS):
+    if any(value is native.UNBOUND for value in variables) or (
+        len(args) > count and not code.co_flags & inspect.CO_VARARGS
+    ):
         raise raises(f"{code.co_name}() got the wrong number of arguments")
     if code.co_flags & inspect.CO_VARARGS:
         variables.append(tuple(args[count:]))
@@ -185,12 +213,21 @@ def invoke(ex: Executor, function: Any, args: Sequence[Any], kwargs: Mapping[str
     return _call_constant(ex, function, args, kwargs, callee)
 
 
-def call(ex: Executor, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] = NO_KEYWORDS, *, resumable: bool = False) -> Any:
+def call(
+    ex: Executor,
+    function: Any,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any] = NO_KEYWORDS,
+    *,
+    resumable: bool = False,
+) -> Any:
     """`resumable` means that the instruction does nothing with the result but push it."""
     return invoke(ex, function, args, kwargs, Callee.RESULT_IS_PUSHED if resumable else None)
 
 
-def _call_constant(ex: Executor, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], callee: Callee | None) -> Any:
+def _call_constant(
+    ex: Executor, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], callee: Callee | None
+) -> Any:
     if handler := builtins.HANDLERS.get(function):
         try:
             builtins.signature(handler).bind(ex, *args, **kwargs)

@@ -40,7 +40,9 @@ def is_a(value: Any, cls: type) -> bool:
 
 
 def is_plain_data(value: Any) -> bool:
-    return all(map(is_plain_data, value)) if type(value) in (tuple, list, frozenset) else isinstance(value, _PLAIN_TYPES)
+    return (
+        all(map(is_plain_data, value)) if type(value) in (tuple, list, frozenset) else isinstance(value, _PLAIN_TYPES)
+    )
 
 
 def is_text_or_int(ex: Executor, value: Any) -> bool:
@@ -83,7 +85,9 @@ def present(ex: Executor, value: Any) -> Any:
     """Settles whether a value is there at all, but nothing else about it."""
     if isinstance(value, Unread):
         return ex.inputs.if_present(value.origin)
-    return ex.resolve(value) if isinstance(value, Union) and any(each is UNBOUND for each in value.alternatives) else value
+    return (
+        ex.resolve(value) if isinstance(value, Union) and any(each is UNBOUND for each in value.alternatives) else value
+    )
 
 
 def with_contents(ex: Executor, cls: type, contents: Any) -> Object:
@@ -119,7 +123,9 @@ def make_real(ex: Executor, contents: Items | RealList) -> RealList:
     if isinstance(contents, RealList):
         return contents
     if any(isinstance(each, Union) or is_a(each, list) for each in contents.values):
-        raise BreakGraphError(Reason.UNSUPPORTED_VALUE, "a list of varying length holds lists, or values of varying type")
+        raise BreakGraphError(
+            Reason.UNSUPPORTED_VALUE, "a list of varying length holds lists, or values of varying type"
+        )
     item = item_type(ex, contents.values[-1]) if contents.values else None
     if contents.origin is None:
         return RealList(library.call_returning_list(ex.g, list, _storable(ex, contents.values)), item)
@@ -166,7 +172,9 @@ def list_length(ex: Executor, owner: Object) -> Size:
 def constant_index(ex: Executor, index: Any) -> Any:
     index = calls.export(ex, index)
     if isinstance(index, slice):
-        return slice(*(part if part is None else constant_index(ex, part) for part in (index.start, index.stop, index.step)))
+        return slice(
+            *(part if part is None else constant_index(ex, part) for part in (index.start, index.stop, index.step))
+        )
     return ex.g.constant(as_size(ex.g, index), "an index into a list or tuple")
 
 
@@ -186,7 +194,9 @@ def sequence_item(ex: Executor, items: Sequence[Any], index: Any) -> Any:
 
 def real_item(ex: Executor, contents: RealList, position: Size) -> Any:
     if contents.item is None or ex.failed_guesses() > 1:
-        raise BreakGraphError(Reason.DATA_DEPENDENT, "the items of a long or growing list are not alike numbers or arrays")
+        raise BreakGraphError(
+            Reason.DATA_DEPENDENT, "the items of a long or growing list are not alike numbers or arrays"
+        )
     kind = contents.item
     shape: list[Size | None] = []
     if isinstance(kind, ArrayType) and not ex.failed_guesses():

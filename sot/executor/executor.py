@@ -102,7 +102,9 @@ class Executor:
 
     def _frame(self, callee: Callee | None = None) -> Frame:
         path = self.path
-        return Frame(self.activation.function, self.flow, path.position, tuple(path.variables), tuple(path.stack), callee)
+        return Frame(
+            self.activation.function, self.flow, path.position, tuple(path.variables), tuple(path.stack), callee
+        )
 
     @property
     def location(self) -> Location:
@@ -179,7 +181,9 @@ class Executor:
             condition = self._specialise(condition)
         if isinstance(condition, bool):
             return (self.path, None) if condition else (None, self.path)
-        taken, not_taken = (self.path.copy(block=block, branch_count=self.path.branch_count + 1) for block in self.g.branch(condition))
+        taken, not_taken = (
+            self.path.copy(block=block, branch_count=self.path.branch_count + 1) for block in self.g.branch(condition)
+        )
         return taken, not_taken
 
     def _specialise(self, condition: Value) -> bool:
@@ -191,7 +195,9 @@ class Executor:
                 return self.g.can_assume(difference) or not self.g.can_assume(-difference - 1)
             if node.op.relation != ">=" and (equal := self.g.decide_equal(difference, 0)) is not None:
                 return equal == (node.op.relation == "==")
-        raise BreakGraphError(Reason.DATA_DEPENDENT, "a branch depends on run-time values, and SOT_WITH_CONTROL_FLOW is off")
+        raise BreakGraphError(
+            Reason.DATA_DEPENDENT, "a branch depends on run-time values, and SOT_WITH_CONTROL_FLOW is off"
+        )
 
     def request_unrolling(self, size: sizes.Expr) -> None:
         """Restarts the loop whose unrolling would make a size constant, if there is one."""
@@ -263,7 +269,12 @@ class Executor:
                 continue
             for each in successors:
                 position = each.position
-                if position == RETURNED or position in self.flow.targets or len(successors) > 1 or (is_forked and action in _ENDS_STATEMENT):
+                if (
+                    position == RETURNED
+                    or position in self.flow.targets
+                    or len(successors) > 1
+                    or (is_forked and action in _ENDS_STATEMENT)
+                ):
                     self.park(each)
                     parked.append(each)
                 else:
@@ -357,7 +368,9 @@ class Executor:
         self.path.block.end = Exit(snapshot)
 
     def _departure(self, error: BreakGraphError | None, stops: list[int]) -> Departure:
-        by_frame = [(frame.flow, frame.flow.successors(frame.position)) for frame in self.callers] + [(self.flow, stops)]
+        by_frame = [(frame.flow, frame.flow.successors(frame.position)) for frame in self.callers] + [
+            (self.flow, stops)
+        ]
         places = [tuple((flow.code, position) for position in positions) for flow, positions in by_frame]
         return Departure(error, sum(places, ()), places[0])
 
@@ -367,7 +380,9 @@ class Executor:
         start = Path(position, variables, stack, self.g.entry)
         for path in self.trace_region(start, None)[1]:
             assert path.returned_from
-            path.block.end = Exit(Rebuilder(self.inputs, self.sites, path.heap).returning(path.stack[-1], path.returned_from))
+            path.block.end = Exit(
+                Rebuilder(self.inputs, self.sites, path.heap).returning(path.stack[-1], path.returned_from)
+            )
         return self.g.entry
 
     def inline(self, activation: Activation, variables: list[Any], callee: Callee | None) -> Any:

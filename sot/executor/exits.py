@@ -47,7 +47,9 @@ class Sites(Protocol):
     def point(self, code: CodeType, position: int, depth: int, callee: Callee | None) -> native.Point: ...
 
 
-def _make_function(owner: FunctionType, code: CodeType, defaults: Any, keyword_defaults: Any, annotations: Any, closure: Any) -> FunctionType:
+def _make_function(
+    owner: FunctionType, code: CodeType, defaults: Any, keyword_defaults: Any, annotations: Any, closure: Any
+) -> FunctionType:
     function = FunctionType(code, owner.__globals__, None, defaults, closure)
     function.__kwdefaults__ = keyword_defaults
     if isinstance(annotations, tuple):
@@ -99,7 +101,9 @@ class Rebuilder:
         live = frame.flow.live[frame.position]
         # A dead variable still keeps its object alive, which the program can notice. A dead number cannot.
         variables = [
-            value if live >> index & 1 or isinstance(value, Unread) or (isinstance(value, Object) and value.origin) else native.UNBOUND
+            value
+            if live >> index & 1 or isinstance(value, Unread) or (isinstance(value, Object) and value.origin)
+            else native.UNBOUND
             for index, value in enumerate(frame.variables)
         ]
         point = self._sites.point(frame.flow.code, frame.position, len(frame.stack) + bool(frame.callee), frame.callee)
@@ -143,7 +147,9 @@ class Rebuilder:
         return self._made[id(value)][1]
 
     def _make(self, value: Any) -> Recipe:
-        origin = self._inputs.tuples.get(id(value)) or (value.origin if isinstance(value, Unread | Object | Function) else None)
+        origin = self._inputs.tuples.get(id(value)) or (
+            value.origin if isinstance(value, Unread | Object | Function) else None
+        )
         if origin:
             return Register(origin.register)
         if is_constant(value):
@@ -167,7 +173,11 @@ class Rebuilder:
             case Generator():
                 return self._call(_start_generator, value.function, value.args, value.kwargs)
             case Method():
-                return self._call(_bind if isinstance(value.function, type(list.append)) else MethodType, value.function, value.receiver)
+                return self._call(
+                    _bind if isinstance(value.function, type(list.append)) else MethodType,
+                    value.function,
+                    value.receiver,
+                )
             case Super():
                 return self._call(super, value.after, value.receiver)
             case Cursor():

@@ -128,7 +128,9 @@ class Joiner:
             return Growing(value.item, value.value)
         if _key(value) == INT:
             low, high = sizes.interval(value)
-            return Parameter(INT, 0 if low >= 0 else INT64_MIN, INT64_MAX) if self.is_loop else Parameter(INT, low, high)
+            return (
+                Parameter(INT, 0 if low >= 0 else INT64_MIN, INT64_MAX) if self.is_loop else Parameter(INT, low, high)
+            )
         if is_operand(value) and type(value) is not int:
             return Parameter(type_of(value))
         parts = _split(value)
@@ -144,7 +146,8 @@ class Joiner:
                 return self.detach(opened)
             case Array():
                 shape, strides = (
-                    tuple(size if _is_visible_everywhere(size) else None for size in each) for each in (form.shape, form.strides)
+                    tuple(size if _is_visible_everywhere(size) else None for size in each)
+                    for each in (form.shape, form.strides)
                 )
                 return replace(form, shape=shape, strides=strides)
             case Parts():
@@ -238,14 +241,19 @@ class Joiner:
                 order = _layout(form.example) if form.is_dense else None
                 parameters.append(value := fresh_array(form.example, form.shape, order, name))
                 if not form.is_dense:
-                    strides = (own if known is None else known for own, known in zip(value.array.strides, form.strides, strict=True))
+                    strides = (
+                        own if known is None else known
+                        for own, known in zip(value.array.strides, form.strides, strict=True)
+                    )
                     value.type = replace(value.array, strides=tuple(strides))
                 return value
             case Parts():
                 parts = [self.instantiate(part, parameters, name) for part in form.parts]
                 return Items(tuple(parts), form.kind[1]) if form.kind[0] is Items else unsplit(form.kind, parts)
             case Growing():
-                return RealList(form.known or self.instantiate(Parameter(ObjectType(list)), parameters, name), form.item)
+                return RealList(
+                    form.known or self.instantiate(Parameter(ObjectType(list)), parameters, name), form.item
+                )
         tag = self.instantiate(Parameter(INT, 0, len(form.alternatives) - 1), parameters, f"{name}_kind")
         return Union(tag, tuple(self.instantiate(each, parameters, name) for _, each in form.alternatives))
 

@@ -42,7 +42,9 @@ def is_named_tuple(cls: type) -> bool:
 
 def _overlaps_itself(array: np.ndarray[Any, Any]) -> bool:
     reach = array.itemsize
-    for stride, size in sorted((abs(stride), size) for stride, size in zip(array.strides, array.shape, strict=True) if size > 1):
+    for stride, size in sorted(
+        (abs(stride), size) for stride, size in zip(array.strides, array.shape, strict=True) if size > 1
+    ):
         if stride < reach:
             return bool(array.size)
         reach += stride * (size - 1)
@@ -151,7 +153,11 @@ class Inputs:
     def _method(self, origin: Origin) -> Any:
         receiver = origin.value.__self__
         random = sys.modules.get("numpy.random")
-        if receiver is None or isinstance(receiver, ModuleType | np.ufunc) or (random and receiver is random.mtrand._rand):
+        if (
+            receiver is None
+            or isinstance(receiver, ModuleType | np.ufunc)
+            or (random and receiver is random.mtrand._rand)
+        ):
             return self._pinned(origin)
         cls = self.guards.check_type(origin)
         bound_to = self.unread(self.guards.load(Kind.ATTRIBUTE, origin, "__self__"))
@@ -186,7 +192,13 @@ class Inputs:
         return Cursor(source, *(self.field(origin, name) for name in ("start", "step", "count", "position")))
 
     def _symbol(
-        self, seen: tuple[int, ...], value: Value, part: Literal["value", "shape", "strides"], axis: int, low: int, high: int
+        self,
+        seen: tuple[int, ...],
+        value: Value,
+        part: Literal["value", "shape", "strides"],
+        axis: int,
+        low: int,
+        high: int,
     ) -> Size:
         """Numbers that have been equal in every translation share a symbol, while they stay equal."""
         symbol = Symbol(value, part, axis, lowest=low, highest=high, hint=seen[-1])
@@ -231,7 +243,9 @@ class Inputs:
         for axis, size in enumerate(array.shape):
             seen = self.seen(origin, (array.ndim, axis), size)
             is_free = self._is_dynamic and len(set(seen)) > 1 and self._smallest_free_size <= size <= _SMALL
-            shape.append(self._symbol(seen, value, "shape", axis, self._smallest_free_size, _SMALL) if is_free else size)
+            shape.append(
+                self._symbol(seen, value, "shape", axis, self._smallest_free_size, _SMALL) if is_free else size
+            )
         value.type = replace(example, shape=tuple(shape), strides=self._strides(origin, value, example, shape))
 
         strides = [
@@ -300,5 +314,3 @@ class Inputs:
         if count and len(arrays) > 1:
             self.guards.add(Kind.ARE_DISJOINT, None, count, *(self.values[value].register for value in arrays))
         return True
-
-

@@ -9,7 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 from sot.executor import attributes, calls, containers, operators, polyfills
 from sot.executor.paths import contents_by_object, references
-from sot.executor.values import CONTENTS, DICT_VIEWS, Cursor, Deferred, Generator, Items, NamedTuple, Object, Range, Zipped
+from sot.executor.values import (
+    CONTENTS,
+    DICT_VIEWS,
+    Cursor,
+    Deferred,
+    Generator,
+    Items,
+    NamedTuple,
+    Object,
+    Range,
+    Zipped,
+)
 from sot.ir import sizes
 from sot.ir.graph import Value, is_array
 from sot.ir.sizes import Expr, Size
@@ -25,7 +36,11 @@ ENDLESS = 2**62
 
 
 def _arithmetic(ex: Executor, function: Any, left: Size, right: Size) -> Any:
-    return function(left, right) if isinstance(left, int) and isinstance(right, int) else numbers.apply_operator(ex.g, function, left, right)
+    return (
+        function(left, right)
+        if isinstance(left, int) and isinstance(right, int)
+        else numbers.apply_operator(ex.g, function, left, right)
+    )
 
 
 def range_length(ex: Executor, span: Range) -> Size:
@@ -47,7 +62,12 @@ def _check_unshared(ex: Executor, value: Any) -> None:
     live = ex.flow.live[ex.path.position + 1]
     roots = [each for index, each in enumerate(ex.path.variables) if live >> index & 1]
     roots += [*ex.path.stack, *(owner for owner in contents if owner.origin)]
-    roots += [each for frame in ex.callers for each in (*frame.variables, *frame.stack) if frame.function.owner.value.__globals__ is not vars(polyfills)]
+    roots += [
+        each
+        for frame in ex.callers
+        for each in (*frame.variables, *frame.stack)
+        if frame.function.owner.value.__globals__ is not vars(polyfills)
+    ]
     if any(each is value for each in references(roots, contents)):
         raise unsupported("an iterator is kept in a variable while it is consumed")
 
@@ -109,7 +129,9 @@ def _list_contents(ex: Executor, cursor: Cursor) -> Any:
 
 def needs_constant_position(ex: Executor, cursor: Cursor | Zipped) -> bool:
     """Whether the items may be unlike each other."""
-    return any(isinstance(each.source, tuple) or isinstance(_list_contents(ex, each), Items) for each in _cursors(cursor))
+    return any(
+        isinstance(each.source, tuple) or isinstance(_list_contents(ex, each), Items) for each in _cursors(cursor)
+    )
 
 
 def remaining(ex: Executor, cursor: Cursor | Zipped) -> Size | None:
@@ -133,7 +155,9 @@ def has_next(ex: Executor, cursor: Cursor | Zipped) -> Value | bool:
         for each in _cursors(cursor):
             left = sizes.minimum(left, _count(ex, each) - each.position)
             if each.count != TO_THE_END and containers.is_a(each.source, list):
-                left = sizes.minimum(left, containers.list_length(ex, each.source) - each.start - each.step * each.position)
+                left = sizes.minimum(
+                    left, containers.list_length(ex, each.source) - each.start - each.step * each.position
+                )
     return ex.g.compare(left, ">=", 1)
 
 

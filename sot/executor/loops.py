@@ -164,7 +164,9 @@ def _trace_iteration(ex: Executor, start: Path, capture: Capture, cursor: Any) -
         block.end = Goto(body, [])
         return ex.trace_region(start.copy(block=body), header)
 
-    done = start.copy(block=BasicBlock(block.facts), position=ex.flow.instructions[header].target, stack=start.stack[:-1])
+    done = start.copy(
+        block=BasicBlock(block.facts), position=ex.flow.instructions[header].target, stack=start.stack[:-1]
+    )
     block.end = Branch(counter, body, done.block)
     back, leaving = ex.trace_region(start.copy(block=body, has_item=True), header)
     done.is_stale = True

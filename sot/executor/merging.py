@@ -122,10 +122,18 @@ class Meeting:
             return made
 
         variables = [
-            value if isinstance(value, Unread | Object) and value.origin and all(each.variables[index] is value for each in paths) else UNBOUND
+            value
+            if isinstance(value, Unread | Object)
+            and value.origin
+            and all(each.variables[index] is value for each in paths)
+            else UNBOUND
             for index, value in enumerate(self._first.variables)
         ]
-        narrowed = {union: k for union, k in self._first.narrowed.items() if all(each.narrowed.get(union) == k for each in paths)}
+        narrowed = {
+            union: k
+            for union, k in self._first.narrowed.items()
+            if all(each.narrowed.get(union) == k for each in paths)
+        }
         merged = self._first.copy(block=block, variables=variables, heap=heap, narrowed=narrowed)
         for (owner, key), form in self.forms.items():
             name = self._ex.flow.names[key] if owner == "variable" else key if isinstance(key, str) else ""

@@ -24,7 +24,13 @@ H = TypeVar("H", bound=Handler)
 
 HANDLERS: dict[Action, Handler] = {}
 # In the order in which they leave the stack.
-_FUNCTION_PARTS = {0x10: "annotations", 0x08: "closure", 0x04: "annotations", 0x02: "keyword_defaults", 0x01: "defaults"}
+_FUNCTION_PARTS = {
+    0x10: "annotations",
+    0x08: "closure",
+    0x04: "annotations",
+    0x02: "keyword_defaults",
+    0x01: "defaults",
+}
 
 
 def handles(handler: H) -> H:
@@ -116,7 +122,10 @@ def copy_free_vars(ex: Executor, count: int) -> None:
     cells = function.closure
     if function.origin:
         names = function.code.co_freevars
-        cells = [ex.inputs.unread(ex.guards.load(Kind.CLOSURE, function.origin, index, names[index])) for index in range(count)]
+        cells = [
+            ex.inputs.unread(ex.guards.load(Kind.CLOSURE, function.origin, index, names[index]))
+            for index in range(count)
+        ]
     ex.path.variables[-count:] = cells
 
 

@@ -87,7 +87,11 @@ def _is_sequence(value: Any) -> bool:
 
 def _is_reflexive(ex: Executor, items: Sequence[Any]) -> bool:
     """Containers compare by identity first, which differs from == for NaN and arrays."""
-    return all(issubclass(attributes.class_of(ex, each), int | str | np.integer | type(None) | type) or (is_constant(each) and each == each) for each in items)
+    return all(
+        issubclass(attributes.class_of(ex, each), int | str | np.integer | type(None) | type)
+        or (is_constant(each) and each == each)
+        for each in items
+    )
 
 
 def _on_sequences(ex: Executor, function: Any, left: Any, right: Any) -> Any:
@@ -108,8 +112,15 @@ def _on_sequences(ex: Executor, function: Any, left: Any, right: Any) -> Any:
         items = iteration.unpack(ex, left) + iteration.unpack(ex, right)
     elif function is operator.mul and is_integer(right) and (is_constant(right) or isinstance(right, Expr)):
         items = iteration.unpack(ex, left)
-        if is_list and len(items) == 1 and is_number(item := ex.resolve(items[0])) and not (is_constant(right) and right <= 16):
-            return calls.import_(ex, library.GrowingList(library.call_returning_list(ex.g, operator.mul, [item], right), type_of(item)))
+        if (
+            is_list
+            and len(items) == 1
+            and is_number(item := ex.resolve(items[0]))
+            and not (is_constant(right) and right <= 16)
+        ):
+            return calls.import_(
+                ex, library.GrowingList(library.call_returning_list(ex.g, operator.mul, [item], right), type_of(item))
+            )
         count = ex.g.constant(as_size(ex.g, right), "the number of repeats")
         if count * len(items) > containers.MAX_LIST:
             raise unsupported("too many items to follow one by one")
@@ -131,7 +142,12 @@ def apply(ex: Executor, function: Any, args: Sequence[Any]) -> Any:
     grows_list = function is operator.iadd and containers.is_a(operands[0], list)
     if grows_list and has_numpy:
         raise unsupported("adding an array to a list in place")
-    if len(operands) == 2 and any(map(_is_sequence, operands)) and not has_numpy and not all(map(is_constant, operands)):
+    if (
+        len(operands) == 2
+        and any(map(_is_sequence, operands))
+        and not has_numpy
+        and not all(map(is_constant, operands))
+    ):
         if not any(isinstance(each, str) for each in operands):
             return _on_sequences(ex, function, *operands)
     if function in (operator.eq, operator.ne) and not has_numpy and len(operands) == 2:
@@ -180,7 +196,9 @@ def truth(ex: Executor, value: Any) -> Value | bool:
             raise _unsupported_operands(ex, "a truth test", [value])
         if attributes.inherits(ex, value.cls, "__len__"):
             return True
-    if isinstance(value, Object | NamedTuple | Range | tuple) or (isinstance(value, Deferred) and value.function in DICT_VIEWS):
+    if isinstance(value, Object | NamedTuple | Range | tuple) or (
+        isinstance(value, Deferred) and value.function in DICT_VIEWS
+    ):
         return ex.g.compare(length(ex, value), "!=", 0)
     return bool(value)
 
@@ -189,7 +207,10 @@ def _is_distinct_array(ex: Executor, first: Value, second: Value) -> bool:
     origins = [ex.inputs.values.get(each) for each in (first, second)]
     if origins[0] and origins[1]:
         return not ex.guards.check_whether_same(origins[0], origins[1])
-    return all(origin or is_fresh(each) or (each.node and each.node.op.is_view) for each, origin in zip((first, second), origins, strict=True))
+    return all(
+        origin or is_fresh(each) or (each.node and each.node.op.is_view)
+        for each, origin in zip((first, second), origins, strict=True)
+    )
 
 
 def identical(ex: Executor, first: Any, second: Any) -> Value | bool:
@@ -208,7 +229,11 @@ def identical(ex: Executor, first: Any, second: Any) -> Value | bool:
         return bool(first.origin and second.origin and ex.guards.check_whether_same(first.origin, second.origin))
     if is_array(first) and is_array(second) and _is_distinct_array(ex, first, second):
         return False
-    if is_constant(first) and is_constant(second) and not (isinstance(first, int | float | str | bytes | tuple) and first == second):
+    if (
+        is_constant(first)
+        and is_constant(second)
+        and not (isinstance(first, int | float | str | bytes | tuple) and first == second)
+    ):
         return False
     raise unsupported("the identity of these values is not tracked")
 
@@ -225,7 +250,9 @@ def contains(ex: Executor, item: Any, container: Any) -> Any:
             raise unsupported("the item may not be hashable")
     if isinstance(container, str | bytes) and is_constant(item := ex.resolve(item)):
         return calls.fold(operator.contains, [container, item])
-    is_followed = type(container) is tuple or (containers.is_a(container, list) and isinstance(containers.content(ex, container, CONTENTS), Items))
+    is_followed = type(container) is tuple or (
+        containers.is_a(container, list) and isinstance(containers.content(ex, container, CONTENTS), Items)
+    )
     if not (is_followed and (_is_reflexive(ex, [item]) or _is_reflexive(ex, iteration.unpack(ex, container)))):
         raise _unsupported_operands(ex, "in", [container])
     return calls.call(ex, calls.polyfill(ex, polyfills.contains), [item, container])

@@ -28,4 +28,9 @@ def is_skipped(function: FunctionType) -> bool:
     if package in sys.stdlib_module_names and function.__code__.co_filename.startswith(_STANDARD_LIBRARY):
         return True
     is_ignored = any(module == name or module.startswith(name + ".") for name in ignored_modules)
-    return package in _LIBRARIES or is_ignored or KEEP_IN_PYTHON in vars(function) or bool(function.__code__.co_flags & _SUSPENDS)
+    return (
+        package in _LIBRARIES
+        or is_ignored
+        or KEEP_IN_PYTHON in vars(function)
+        or bool(function.__code__.co_flags & _SUSPENDS)
+    )

@@ -14,7 +14,18 @@ from sot.executor.values import Function
 from sot.frontend.flow import Flow
 from sot.guards.records import GuardSet, Kind
 from sot.ir.aliasing import Aliasing
-from sot.ir.graph import Exit, Fault, Graph, Loop, Node, direct_operands, geometry_values, snapshot_of, statements, values_in
+from sot.ir.graph import (
+    Exit,
+    Fault,
+    Graph,
+    Loop,
+    Node,
+    direct_operands,
+    geometry_values,
+    snapshot_of,
+    statements,
+    values_in,
+)
 from sot.ir.structure import structure
 from sot.passes import optimize
 
@@ -32,7 +43,9 @@ def _guard_fault_policy(graph: Graph, guards: GuardSet) -> None:
     found = list(statements(graph.body))
     if any(isinstance(each, Node) and each.op.may_fault for each in found):
         is_ordered = any(isinstance(each, Node) and each.op.has_effect for each in found)
-        is_ordered |= any(isinstance(each, Loop) or (isinstance(each, Exit) and not each.snapshot.is_return) for each in found)
+        is_ordered |= any(
+            isinstance(each, Loop) or (isinstance(each, Exit) and not each.snapshot.is_return) for each in found
+        )
         wanted = Fault.UNDER | Fault.RAISES if is_ordered else Fault.UNDER
         graph.policy = Fault(native.fault_policy() & wanted)
         guards.add(Kind.FAULT_POLICY, None, wanted, graph.policy)
@@ -75,7 +88,9 @@ def trace(
     if position == 0:
         parameters = flow.parameter_count
         values[parameters:] = [native.UNBOUND] * (count - parameters)
-    entry = ex.trace_frame(Function(flow.code, root, root if position == 0 else None), position, values[:count], values[count:])
+    entry = ex.trace_frame(
+        Function(flow.code, root, root if position == 0 else None), position, values[:count], values[count:]
+    )
 
     graph = Graph(flow.code.co_name, list(ex.inputs.values), list(ex.g.preconditions), structure(entry))
     optimize(graph)
@@ -86,4 +101,9 @@ def trace(
     _guard_fault_policy(graph, guards)
     graph.register_names = [origin.text for origin in guards.origins]
     exits = (each.snapshot for each in statements(graph.body) if isinstance(each, Exit))
-    return Trace(graph, guards, [ex.departures[snapshot] for snapshot in exits if snapshot in ex.departures], [each.code for each in ex.flows])
+    return Trace(
+        graph,
+        guards,
+        [ex.departures[snapshot] for snapshot in exits if snapshot in ex.departures],
+        [each.code for each in ex.flows],
+    )

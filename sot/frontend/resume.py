@@ -70,7 +70,9 @@ class _Writer:
             self.items.append(raw)
 
 
-def build_resume_code(flow: Flow, position: int, depth: int, stops: Mapping[int, object], callee: Callee | None) -> CodeType:
+def build_resume_code(
+    flow: Flow, position: int, depth: int, stops: Mapping[int, object], callee: Callee | None
+) -> CodeType:
     """Code that runs the instruction at `position`, or finishes its `callee`, and goes on to a stop."""
     code, instruction = flow.code, flow.instructions[position]
     first = position + 1 if callee else position

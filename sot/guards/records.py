@@ -120,5 +120,9 @@ class GuardSet:
 
     def path_to(self, program: native.Program | None) -> list[tuple[Any, int, Any, tuple[int, ...]]]:
         """What `GuardTree.add` takes. Without a program, the entry says "use CPython"."""
-        steps = [(key, step.kind, step.subject, step.numbers) for key, step in self._steps.items() if not self._is_implied(step)]
+        steps = [
+            (key, step.kind, step.subject, step.numbers)
+            for key, step in self._steps.items()
+            if not self._is_implied(step)
+        ]
         return [*steps, (None, Kind.ENTRY, program, ())]

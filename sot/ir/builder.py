@@ -98,7 +98,9 @@ class Builder:
             self._initialising = previous
 
     def emit(self, op: Op, operands: Sequence[Operand], result: Value | None, speculative: bool = False) -> None:
-        may_exit = op.is_check or op.may_fault or op.is_opaque or op.makes_loops or (is_array(result) and not op.is_view)
+        may_exit = (
+            op.is_check or op.may_fault or op.is_opaque or op.makes_loops or (is_array(result) and not op.is_view)
+        )
         snapshot = self.host.snapshot(speculative) if may_exit else None
         node = Node(op, tuple(operands), result, self.host.location, snapshot, self.muted)
         if op.has_effect and not self._initialising:

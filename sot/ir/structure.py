@@ -62,14 +62,18 @@ class _Structurer:
         self._fill(region, self._enter(region, target, arguments, set()), set())
         return region
 
-    def _enter(self, region: Region, target: BasicBlock, arguments: list[Operand | None], open_loops: set[BasicBlock]) -> BasicBlock | None:
+    def _enter(
+        self, region: Region, target: BasicBlock, arguments: list[Operand | None], open_loops: set[BasicBlock]
+    ) -> BasicBlock | None:
         """Appends the way to `target`. Returns the block whose code comes next, if any."""
         if target in self.labelled or target in open_loops:
             region.append(Jump(target.label, arguments))
             return None
         if target not in self.headers:
             return target
-        return self._wrap(region, self.after_loop[target], lambda inner: self._loop(inner, target, arguments, open_loops), open_loops)
+        return self._wrap(
+            region, self.after_loop[target], lambda inner: self._loop(inner, target, arguments, open_loops), open_loops
+        )
 
     def _wrap(
         self,
@@ -88,7 +92,9 @@ class _Structurer:
         region.append(Block(followers[-1].label, inner))
         return followers[-1]
 
-    def _loop(self, region: Region, header: BasicBlock, arguments: list[Operand | None], open_loops: set[BasicBlock]) -> BasicBlock | None:
+    def _loop(
+        self, region: Region, header: BasicBlock, arguments: list[Operand | None], open_loops: set[BasicBlock]
+    ) -> BasicBlock | None:
         body: Region = []
         inside = open_loops | {header}
         assert header.loop_snapshot
@@ -104,7 +110,9 @@ class _Structurer:
         while block:
             current = block
             region += block.nodes
-            block = self._wrap(region, self.after_code[block], lambda inner: self._end(inner, current, open_loops), open_loops)  # noqa: B023
+            block = self._wrap(
+                region, self.after_code[block], lambda inner: self._end(inner, current, open_loops), open_loops
+            )  # noqa: B023
 
     def _end(self, region: Region, block: BasicBlock, open_loops: set[BasicBlock]) -> BasicBlock | None:
         end = block.end

@@ -83,7 +83,9 @@ def cast(g: Builder, operand: Operand, dtype: DType, order: Sequence[int] | None
 def cast_for_store(g: Builder, operand: Operand, dtype: DType) -> Operand:
     """A scalar is stored through a Python int, which unlike a cast must fit."""
     if not is_array(operand) and dtype.kind in "iu" and dtype_of(operand).kind in "iu":
-        operand = operand if np.can_cast(dtype_of(operand), dtype) and not is_python_number(operand) else _as_int(g, operand)
+        operand = (
+            operand if np.can_cast(dtype_of(operand), dtype) and not is_python_number(operand) else _as_int(g, operand)
+        )
     return cast(g, operand, dtype)
 
 

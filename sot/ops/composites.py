@@ -24,7 +24,11 @@ def arange(g: Builder, *bounds: Any, dtype: Any = None) -> Operand:
     start, stop = given[:2] if len(given) > 1 else (0, given[0])
     step = g.constant(given[2], "the step of arange") if len(given) == 3 else 1
     wanted = as_dtype(dtype, DTYPES["l"])
-    if step == 0 or wanted.char not in "ld" or not all(g.can_assume(2**52 + sign * each) for each in given for sign in (1, -1)):
+    if (
+        step == 0
+        or wanted.char not in "ld"
+        or not all(g.can_assume(2**52 + sign * each) for each in given for sign in (1, -1))
+    ):
         raise NotNative("arange may round or overflow")
     distance = g.maximum(stop - start if step > 0 else start - stop, 0)
     values = count(g, (distance + abs(step) - 1) // abs(step))

@@ -50,7 +50,9 @@ def stretch(g: Builder, array: Value, shape: Sequence[Size]) -> Value:
     """A read-only view. Each of the array's sizes is 1 or the one wanted."""
     kind = array.array
     first = len(shape) - kind.rank
-    steps = [0 if size == 1 else Broadcast.step(size, wanted) for size, wanted in zip(kind.shape, shape[first:], strict=True)]
+    steps = [
+        0 if size == 1 else Broadcast.step(size, wanted) for size, wanted in zip(kind.shape, shape[first:], strict=True)
+    ]
     strides = (0,) * first + tuple(stride * step for stride, step in zip(kind.strides, steps, strict=True))
     return g.value(Broadcast(), [array], replace(kind, shape=tuple(shape), strides=strides, writeable=False))
 
@@ -96,7 +98,10 @@ def iteration_order(operands: Sequence[Operand], rank: int) -> list[int]:
     for operand in operands:
         if is_array(operand):
             kind = need_array(operand).array
-            own = [0 if size == 1 else abs(sizes.estimate(stride)) for size, stride in zip(kind.shape, kind.strides, strict=True)]
+            own = [
+                0 if size == 1 else abs(sizes.estimate(stride))
+                for size, stride in zip(kind.shape, kind.strides, strict=True)
+            ]
             strides.append([0] * (rank - kind.rank) + own)
     inner_first: list[int] = []
     for axis in reversed(range(rank)):

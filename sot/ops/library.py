@@ -6,8 +6,6 @@ failing is made looser, and then given up.
 
 from __future__ import annotations
 
-
-
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -59,16 +57,22 @@ def fresh_array(kind: ArrayType, shape: Sequence[Size | None], order: Sequence[i
     """An array value that supplies the sizes given as None. Without an `order`, it supplies its strides too."""
     value = Value(kind, name)
     own_shape = [
-        Symbol(value, "shape", axis, lowest=0, highest=sizes.MAX_SIZE, estimate=max(2, sizes.estimate(kind.shape[axis])))
+        Symbol(
+            value, "shape", axis, lowest=0, highest=sizes.MAX_SIZE, estimate=max(2, sizes.estimate(kind.shape[axis]))
+        )
         if size is None
         else size
         for axis, size in enumerate(shape)
     ]
-    value.type = ArrayType.dense(kind.dtype, [each.expr if isinstance(each, Symbol) else each for each in own_shape], order)
+    value.type = ArrayType.dense(
+        kind.dtype, [each.expr if isinstance(each, Symbol) else each for each in own_shape], order
+    )
     strides = value.type.strides
     if order is None:
         strides = tuple(
-            Symbol(value, "strides", axis, lowest=-sizes.MAX_SIZE, highest=sizes.MAX_SIZE, estimate=sizes.estimate(stride)).expr
+            Symbol(
+                value, "strides", axis, lowest=-sizes.MAX_SIZE, highest=sizes.MAX_SIZE, estimate=sizes.estimate(stride)
+            ).expr
             for axis, stride in enumerate(kind.strides)
         )
     value.type = replace(value.type, strides=strides, writeable=kind.writeable)
@@ -119,7 +123,13 @@ class _Arguments:
             return type(part)(map(self.template, part))
         if isinstance(part, slice):
             return slice(*map(self.template, (part.start, part.stop, part.step)))
-        if is_operand(part) or part is None or part is Ellipsis or isinstance(part, str | np.dtype) or _is_dtype_like(part):
+        if (
+            is_operand(part)
+            or part is None
+            or part is Ellipsis
+            or isinstance(part, str | np.dtype)
+            or _is_dtype_like(part)
+        ):
             return part
         raise BreakGraphError(Reason.UNSUPPORTED_VALUE, f"an argument of type {type(part).__name__}")
 
@@ -158,7 +168,11 @@ class _Arguments:
         if isinstance(part, Slot):
             operand = self.operands[part.position]
             if isinstance(operand, Expr):
-                return self._size(operand, shrink) if sizes.hint(operand) is not None or operand in self.stand_in_sizes else 1
+                return (
+                    self._size(operand, shrink)
+                    if sizes.hint(operand) is not None or operand in self.stand_in_sizes
+                    else 1
+                )
             assert isinstance(operand, Value)
             if operand in self.items:
                 return [self._stand_in(self.items[operand] or SCALAR_TYPES[float], shrink)] * _STAND_IN_ITEMS
@@ -217,7 +231,9 @@ def _unboxer(g: Builder, example: Any, guess: Callable[[Sequence[int]], Sequence
         return lambda *source: GrowingList(unbox(g, source, ObjectType(list)), item)  # type: ignore[arg-type]
     kind = type_of_example(example)
     if kind is None:
-        raise BreakGraphError(Reason.UNSUPPORTED_VALUE, f"a result of type {getattr(example, 'dtype', type(example).__name__)}")
+        raise BreakGraphError(
+            Reason.UNSUPPORTED_VALUE, f"a result of type {getattr(example, 'dtype', type(example).__name__)}"
+        )
     return lambda *source: unbox(g, source, kind, guess(kind.shape) if isinstance(kind, ArrayType) else ())
 
 

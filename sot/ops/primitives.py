@@ -62,9 +62,14 @@ class Map(Op):
         return self.semantics is not Semantics.PYTHON and (kind in self.function.faults or wraps or self.narrows)
 
     def source(self, node: Node, name: Namer) -> str:
-        names = [text if text.isidentifier() or text[0].isdigit() and " " not in text else f"({text})" for text in map(name, node.operands)]
+        names = [
+            text if text.isidentifier() or (text[0].isdigit() and " " not in text) else f"({text})"
+            for text in map(name, node.operands)
+        ]
         on_arrays = node.result and isinstance(node.result.type, ArrayType)
-        if self.function.symbol and (self.semantics is not Semantics.UFUNC or (on_arrays and self.function.name not in ("where", "power"))):
+        if self.function.symbol and (
+            self.semantics is not Semantics.UFUNC or (on_arrays and self.function.name not in ("where", "power"))
+        ):
             return self.function.symbol.format(*names)
         call = f"{function_source(self.function.function)}({', '.join(map(name, node.operands))})"
         assert node.result

@@ -83,15 +83,31 @@ class Behaviour:
 def _parameter_names(function: Any) -> list[str]:
     """Older NumPy gives no signature for its C functions; those that take `out` by position are listed."""
     name = getattr(function, "__name__", "")
-    out_positions = {"dot": 2, "concatenate": 2, "take": 3, "clip": 3, "round": 2, "choose": 2, "compress": 3, "trace": 5}
+    out_positions = {
+        "dot": 2,
+        "concatenate": 2,
+        "take": 3,
+        "clip": 3,
+        "round": 2,
+        "choose": 2,
+        "compress": 3,
+        "trace": 5,
+    }
     out_positions |= dict.fromkeys(("all", "any", "max", "min", "argmax", "argmin"), 2)
-    out_positions |= dict.fromkeys(("sum", "prod", "mean", "std", "var", "cumsum", "cumprod", "reduce", "accumulate"), 3)
+    out_positions |= dict.fromkeys(
+        ("sum", "prod", "mean", "std", "var", "cumsum", "cumprod", "reduce", "accumulate"), 3
+    )
     try:
         parameters = inspect.signature(function).parameters.values()
         names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
     except (TypeError, ValueError):
         names = []
-    if "out" not in names and name in out_positions and not isinstance(function, np.ufunc) and len(names) <= out_positions[name]:
+    if (
+        "out" not in names
+        and name in out_positions
+        and not isinstance(function, np.ufunc)
+        and len(names) <= out_positions[name]
+    ):
         return [*[""] * out_positions[name], "out"]
     return names
 
@@ -115,14 +131,20 @@ def behaviour_of(function: Any) -> Behaviour | None:
     if defining_class in (np.ndarray, np.generic) and name in _PURE_METHODS | _IN_PLACE_METHODS:
         return Behaviour(function, function, name, 0 if name in _IN_PLACE_METHODS else None)
     if getattr(operator, name, None) is function or function in (round, divmod, pow, abs, int, float, complex):
-        in_place = name == "setitem" or (name.startswith("i") and hasattr(operator, name[1:] + "_" * (name[1:] in ("and", "or"))))
+        in_place = name == "setitem" or (
+            name.startswith("i") and hasattr(operator, name[1:] + "_" * (name[1:] in ("and", "or")))
+        )
         return Behaviour(function, function, name, 0 if in_place else None)
     if "numpy.random" in sys.modules and not name.startswith("_") and name not in _STATE_METHODS:
         if type(owner) is np.random.RandomState:
-            return Behaviour(function, getattr(np.random.RandomState(0), name), name, 0 if name == "shuffle" else None, True)
+            return Behaviour(
+                function, getattr(np.random.RandomState(0), name), name, 0 if name == "shuffle" else None, True
+            )
         if any(vars(cls).get(name) is function for cls in (np.random.Generator, np.random.RandomState)):
             return Behaviour(function, function, name, 1 if name == "shuffle" else None, True)
-    if name in _IMPURE or isinstance(function, type) and function is not np.ndarray and not issubclass(function, np.number):
+    if name in _IMPURE or (
+        isinstance(function, type) and function is not np.ndarray and not issubclass(function, np.number)
+    ):
         return None
     if _is_public(function, name) or getattr(math, name, None) is function:
         return Behaviour(function, function, name, 0 if name in _WRITE_FIRST_ARGUMENT else None)

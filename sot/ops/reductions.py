@@ -44,7 +44,9 @@ def emit_reduce(g: Builder, op: Reduce, array: Value, order: list[int] | None = 
     return g.value(op, [array], ArrayType.dense(op.dtype, shape, order) if kept else SCALAR_TYPES[op.dtype.type])
 
 
-def reduce(g: Builder, ufunc: np.ufunc, /, array: Any, axis: Any = 0, dtype: Any = None, *, keepdims: Any = False) -> Value:
+def reduce(
+    g: Builder, ufunc: np.ufunc, /, array: Any, axis: Any = 0, dtype: Any = None, *, keepdims: Any = False
+) -> Value:
     source = as_array(g, array)
     kind = source.array
     if ufunc not in _REGROUPABLE or not kind.rank or isinstance(axis, list):

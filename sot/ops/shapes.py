@@ -14,7 +14,16 @@ from sot.ir.graph import Operand, Value, is_array, type_of
 from sot.ir.sizes import Size
 from sot.ir.types import SCALAR_TYPES, ArrayType, DType
 from sot.ops import elementwise as ew
-from sot.ops.arguments import as_axes, as_axis, as_sizes, is_constant, is_python_number, need_array, need_operand, shape_of
+from sot.ops.arguments import (
+    as_axes,
+    as_axis,
+    as_sizes,
+    is_constant,
+    is_python_number,
+    need_array,
+    need_operand,
+    shape_of,
+)
 from sot.ops.creation import array, as_array, as_operand
 from sot.ops.indexing import Span, whole, window
 from sot.ops.layout import broadcast_to, stretch
@@ -68,7 +77,9 @@ def _part(g: Builder, a: Any, name: str) -> Operand:
     if is_array(a):
         return g.value(Reinterpret(name, part.itemsize * (name == "imag")), [a], replace(a.array, dtype=part))
     function = ew.REAL_PART if name == "real" else ew.IMAG_PART
-    return g.value(Map(function, (given,), Semantics.SCALAR), [a], SCALAR_TYPES[float if is_python_number(a) else part.type])
+    return g.value(
+        Map(function, (given,), Semantics.SCALAR), [a], SCALAR_TYPES[float if is_python_number(a) else part.type]
+    )
 
 
 @attribute("real")

@@ -41,7 +41,9 @@ def _promotion_key(operand: Operand) -> Any:
     return kind.cls if isinstance(kind, ScalarType) and kind.is_python and kind != BOOL else dtype_of(operand)
 
 
-def _resolve(ufunc: np.ufunc, operands: Sequence[Operand], dtype: DType | None = None) -> tuple[tuple[DType, ...], DType]:
+def _resolve(
+    ufunc: np.ufunc, operands: Sequence[Operand], dtype: DType | None = None
+) -> tuple[tuple[DType, ...], DType]:
     keys = [_promotion_key(operand) for operand in operands]
     if all(map(is_python_number, operands)):
         keys = [dtype_of(operand) for operand in operands]
@@ -80,7 +82,9 @@ def emit_map(
     return g.value(Map(function, inputs, semantics, narrows, alias), operands, kind)
 
 
-def apply(g: Builder, ufunc: np.ufunc, *arguments: Any, semantics: Semantics = Semantics.UFUNC, alias: str = "") -> Value:
+def apply(
+    g: Builder, ufunc: np.ufunc, *arguments: Any, semantics: Semantics = Semantics.UFUNC, alias: str = ""
+) -> Value:
     function = ew.lookup(ufunc)
     operands = [as_operand(g, argument) for argument in arguments]
     if function in _COMPARISONS and all(dtype_of(operand).kind in "iu" for operand in operands):

@@ -70,7 +70,9 @@ def _sweep(region: Region, needed: set[Value], kept: dict[Label, list[bool]]) ->
             kept[label] = [parameter in needed for parameter in label.parameters]
             label.parameters = [parameter for parameter in label.parameters if parameter in needed]
         if isinstance(statement, Jump | Loop):
-            statement.arguments = [each for each, keep in zip(statement.arguments, kept[statement.label], strict=True) if keep]
+            statement.arguments = [
+                each for each, keep in zip(statement.arguments, kept[statement.label], strict=True) if keep
+            ]
         if isinstance(statement, If | Block | Loop):
             _sweep(statement.body, needed, kept)
 

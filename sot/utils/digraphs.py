@@ -23,7 +23,9 @@ def reverse_postorder(root: Vertex, successors: Callable[[Vertex], Iterable[Vert
     return finished[::-1]
 
 
-def predecessors(order: Sequence[Vertex], successors: Callable[[Vertex], Iterable[Vertex]]) -> dict[Vertex, list[Vertex]]:
+def predecessors(
+    order: Sequence[Vertex], successors: Callable[[Vertex], Iterable[Vertex]]
+) -> dict[Vertex, list[Vertex]]:
     sources = defaultdict(list)
     for vertex in order:
         for successor in successors(vertex):
@@ -31,7 +33,9 @@ def predecessors(order: Sequence[Vertex], successors: Callable[[Vertex], Iterabl
     return sources
 
 
-def natural_loops(order: Sequence[Vertex], successors: Callable[[Vertex], Iterable[Vertex]]) -> dict[Vertex, set[Vertex]]:
+def natural_loops(
+    order: Sequence[Vertex], successors: Callable[[Vertex], Iterable[Vertex]]
+) -> dict[Vertex, set[Vertex]]:
     """Each loop's members by its header, outer loops first. The graph is reducible and in reverse postorder."""
     rank = {vertex: index for index, vertex in enumerate(order)}
     sources = predecessors(order, successors)

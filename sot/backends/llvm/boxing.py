@@ -47,7 +47,11 @@ class Boxer:
 
     def _word(self, word: Word, type: str = "i64") -> int:
         """Even for a constant and odd for a word of the record."""
-        return 2 * word if isinstance(word, int) else 2 * self._record(partial(self._frame.code.store, f"{type} {word}")) + 1
+        return (
+            2 * word
+            if isinstance(word, int)
+            else 2 * self._record(partial(self._frame.code.store, f"{type} {word}")) + 1
+        )
 
     def _box(self, plan: PlanWriter, operand: Operand) -> int:
         frame, kind = self._frame, type_of(operand)
@@ -65,7 +69,9 @@ class Boxer:
             plan.operand(root_of(operand))  # So that the view's base has the right shape.
         pointers = [self._word(each, "ptr") for each in reference[:2]]  # type: ignore[arg-type]
         geometry = [self._word(frame.size(size)) for size in (*kind.shape, *kind.strides)]
-        return plan.add(Step.ARRAY, kind.dtype, *pointers, self._word(reference.identity), 2 * kind.writeable, *geometry)
+        return plan.add(
+            Step.ARRAY, kind.dtype, *pointers, self._word(reference.identity), 2 * kind.writeable, *geometry
+        )
 
     def _recompute(self, plan: PlanWriter, value: Value) -> int:
         """An array that was never stored is made by NumPy, if the exit is ever taken."""

@@ -13,7 +13,21 @@ from sot.backends.llvm.nodes import PREDICATES, NodeEmitter
 from sot.backends.llvm.text import COLD, HOT
 from sot.ir import sizes
 from sot.ir.aliasing import root_of
-from sot.ir.graph import Block, Exit, If, Jump, Label, Loop, Node, Operand, Region, Snapshot, Value, is_array, statements
+from sot.ir.graph import (
+    Block,
+    Exit,
+    If,
+    Jump,
+    Label,
+    Loop,
+    Node,
+    Operand,
+    Region,
+    Snapshot,
+    Value,
+    is_array,
+    statements,
+)
 from sot.ir.sizes import Size, Symbol
 from sot.ir.types import ArrayType, ScalarType
 
@@ -25,7 +39,11 @@ _LONGEST_UNWATCHED_LOOP = 1 << 22
 def _own_geometry(value: Value) -> Iterator[tuple[str, int]]:
     """The sizes and strides that an array parameter brings with it."""
     kind = value.type
-    found = (symbol for size in (*kind.shape, *kind.strides) for symbol in sizes.symbols(size)) if isinstance(kind, ArrayType) else ()
+    found = (
+        (symbol for size in (*kind.shape, *kind.strides) for symbol in sizes.symbols(size))
+        if isinstance(kind, ArrayType)
+        else ()
+    )
     return iter(dict.fromkeys((symbol.part, symbol.axis) for symbol in found if symbol.value is value))
 
 
@@ -35,8 +53,13 @@ def _is_bounded(size: Size) -> bool:
     def is_from_memory(symbol: Symbol) -> bool:
         return symbol.part == "shape" or (bool(symbol.upper_bounds) and all(map(_is_bounded, symbol.upper_bounds)))
 
-    is_linear = all(len(monomial) <= 1 and abs(factor) <= (16 if monomial else _LONGEST_UNWATCHED_LOOP) for monomial, factor in sizes.terms(size))
-    return sizes.interval(size)[1] <= _LONGEST_UNWATCHED_LOOP or (is_linear and all(map(is_from_memory, sizes.symbols(size))))
+    is_linear = all(
+        len(monomial) <= 1 and abs(factor) <= (16 if monomial else _LONGEST_UNWATCHED_LOOP)
+        for monomial, factor in sizes.terms(size)
+    )
+    return sizes.interval(size)[1] <= _LONGEST_UNWATCHED_LOOP or (
+        is_linear and all(map(is_from_memory, sizes.symbols(size)))
+    )
 
 
 class Driver:
@@ -129,14 +152,20 @@ class Driver:
     def _pass(self, parameter: Value, argument: Operand | None) -> None:
         frame, code, slots = self.frame, self.code, self._slots[parameter]
         if isinstance(parameter.type, ScalarType):
-            slots.set(constant(code, 0, parameter.type.dtype) if argument is None else frame.number(argument, parameter.type.dtype))
+            slots.set(
+                constant(code, 0, parameter.type.dtype)
+                if argument is None
+                else frame.number(argument, parameter.type.dtype)
+            )
             return
         reference = frame.reference(argument) if isinstance(argument, Value) else Reference("null", "null")
         for key, slot in slots.items():
             if isinstance(key, str):
                 code.store(f"{'i64' if key == 'identity' else 'ptr'} {getattr(reference, key)}", slot)
             else:
-                code.store(f"i64 {frame.size(getattr(argument.array, key[0])[key[1]]) if is_array(argument) else 0}", slot)  # type: ignore[union-attr]
+                code.store(
+                    f"i64 {frame.size(getattr(argument.array, key[0])[key[1]]) if is_array(argument) else 0}", slot
+                )  # type: ignore[union-attr]
 
     def _jump(self, label: Label, arguments: list[Operand | None]) -> None:
         frame = self.frame
@@ -160,7 +189,15 @@ class Driver:
             if isinstance(slots, Variable):
                 frame.numbers[value] = slots.get()
                 continue
-            frame.define(value, Reference(*(code.load(type, slots[key]) for key, type in (("holder", "ptr"), ("address", "ptr"), ("identity", "i64")))))
+            frame.define(
+                value,
+                Reference(
+                    *(
+                        code.load(type, slots[key])
+                        for key, type in (("holder", "ptr"), ("address", "ptr"), ("identity", "i64"))
+                    )
+                ),
+            )
             frame.geometry |= {(value, *key): code.load("i64", slots[key]) for key in _own_geometry(value)}
 
     def _loop(self, loop: Loop) -> None:
@@ -168,7 +205,11 @@ class Driver:
         self._open(loop.label)
         needs_watching = not counter or not _is_bounded(counter.stop - counter.first)
         needs_watching |= any(
-            isinstance(each, Loop) or (isinstance(each, Node) and (each.op.makes_loops or each.op.is_opaque or (is_array(each.result) and not each.op.is_view)))
+            isinstance(each, Loop)
+            or (
+                isinstance(each, Node)
+                and (each.op.makes_loops or each.op.is_opaque or (is_array(each.result) and not each.op.is_view))
+            )
             for each in statements(loop.body)
         )
         if counter:
@@ -198,4 +239,7 @@ class Driver:
         frame.burn(1)
         with code.when(code.compare("slt", code.load("i64", frame.fuel), 0), COLD):
             code.store(f"i64 {_FUEL}", frame.fuel)
-            code.leave_if(code.compare("ne", code.call("i64", "sot_poll", RUN, attributes="cold"), 0), frame.exit_label(loop.snapshot))
+            code.leave_if(
+                code.compare("ne", code.call("i64", "sot_poll", RUN, attributes="cold"), 0),
+                frame.exit_label(loop.snapshot),
+            )

@@ -34,7 +34,9 @@ class _Host:
     def optimize(self, module: Any, *, has_loops: bool) -> None:
         """Nests arrive vectorised, so only a graph with loops of its own repays the whole pipeline."""
         options = llvm.create_pipeline_tuning_options(speed_level=2)
-        options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = options.loop_interleaving = False
+        options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = options.loop_interleaving = (
+            False
+        )
         builder = llvm.create_pass_builder(self.machine, options)
         if has_loops:
             passes = builder.getModulePassManager()
@@ -68,6 +70,8 @@ def compile_graph(graph: Graph) -> native.Program:
     for name, address in (native.SYMBOLS | frame.module.imports).items():
         library.import_symbol(name, address)
     loaded = library.link(host.linker, f"graph{next(_library_numbers)}")
-    program = native.Program(loaded["entry"], (loaded, host), tuple(frame.tables), 0, len(frame.judge.cases), frame.judge)
+    program = native.Program(
+        loaded["entry"], (loaded, host), tuple(frame.tables), 0, len(frame.judge.cases), frame.judge
+    )
     program.on_frequent_exit = frequent_exit_handlers(driver.plans)
     return program

@@ -82,7 +82,11 @@ class Frame:
 
     def _atom(self, atom: Atom) -> Word:
         if isinstance(atom, Symbol):
-            found: Word = self.numbers[atom.value].name if atom.part == "value" else self.geometry[atom.value, atom.part, atom.axis]
+            found: Word = (
+                self.numbers[atom.value].name
+                if atom.part == "value"
+                else self.geometry[atom.value, atom.part, atom.axis]
+            )
             return found
         assert isinstance(atom, Function)
         if atom not in self._known_sizes:
@@ -108,7 +112,9 @@ class Frame:
         dtype = given if dtype is None else dtype
         if not isinstance(operand, Value | Expr):
             return constant(self.code, dtype.type(operand), dtype)
-        element = Vector(self.code, WORD, 1, str(self.size(operand))) if isinstance(operand, Expr) else self.numbers[operand]
+        element = (
+            Vector(self.code, WORD, 1, str(self.size(operand))) if isinstance(operand, Expr) else self.numbers[operand]
+        )
         return element if given == dtype else ew.convert(element, given, dtype)
 
     def address(self, root: Value, offset: Size) -> str:
@@ -195,5 +201,7 @@ class Frame:
             for condition, fault in reported:
                 kinds |= condition.select(kinds.like(fault.value), 0)
             site = f"i64 {self.judge.add(None)}"
-            verdict = code.call("i64", "sot_scalar_fault", RUN, site, str(kinds), f"i64 {node.muted.value}", attributes="cold")
+            verdict = code.call(
+                "i64", "sot_scalar_fault", RUN, site, str(kinds), f"i64 {node.muted.value}", attributes="cold"
+            )
             self.exit_if(code.compare("ne", verdict, 0), node)

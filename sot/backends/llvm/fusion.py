@@ -55,7 +55,11 @@ def _is_computed(node: Node) -> bool:
 
 
 def _only_exits(region: Region) -> bool:
-    return isinstance(region[-1], Exit) and not region[-1].snapshot.is_return and all(isinstance(each, Node) for each in region[:-1])
+    return (
+        isinstance(region[-1], Exit)
+        and not region[-1].snapshot.is_return
+        and all(isinstance(each, Node) for each in region[:-1])
+    )
 
 
 class Fusion:
@@ -123,11 +127,17 @@ class Fusion:
                 if found is None:
                     return None
                 homes |= found
-            elif _is_computed(reader) or isinstance(op, Reduce) or (isinstance(op, Assign) and reader.operands[0] is not value):
+            elif (
+                _is_computed(reader)
+                or isinstance(op, Reduce)
+                or (isinstance(op, Assign) and reader.operands[0] is not value)
+            ):
                 extent = (result if _is_computed(reader) else array_operand(reader)).array.size  # type: ignore[union-attr]
                 if node.op.may_fault and (self._may_shrink(value, node) or reader.muted != node.muted):
                     return None
-                is_repeated = extent != node.result.array.size and sizes.estimate(extent) > sizes.estimate(node.result.array.size)
+                is_repeated = extent != node.result.array.size and sizes.estimate(extent) > sizes.estimate(
+                    node.result.array.size
+                )
                 for home in self._homes.get(result, [_Home(reader, (), False)]):  # type: ignore[arg-type]
                     homes.add(_Home(home.node, (*views, *home.views), is_repeated or home.is_repeated))
                 self._last_use[node.result] = max(self._last_use[node.result], self._last_use.get(result, 0))  # type: ignore[arg-type]
@@ -163,18 +173,24 @@ class Fusion:
         if any(self._places[home.node].loops != place.loops for home in homes) and cost:
             return False
         for keeper in self._keepers[node.result]:
-            is_rare = not isinstance(keeper, Exit) or (not keeper.snapshot.is_return and self._places[keeper].depth > place.depth)
+            is_rare = not isinstance(keeper, Exit) or (
+                not keeper.snapshot.is_return and self._places[keeper].depth > place.depth
+            )
             if not is_rare:
                 return False
         repeats = len(homes) - 1 + any(home.is_repeated for home in homes)
-        return cost * repeats <= (_CHEAP_FOR_OUTER if is_outer and not any(home.is_repeated for home in homes) else _CHEAP)
+        return cost * repeats <= (
+            _CHEAP_FOR_OUTER if is_outer and not any(home.is_repeated for home in homes) else _CHEAP
+        )
 
     def _is_safe(self, node: Node, homes: set[_Home]) -> bool:
         value, place, op = node.result, self._places[node], node.op
         assert value
         last = self._last_use[value]
         for user in (*(home.node for home in homes), *self._keepers[value]):
-            entered = [loop for loop in self._places[user].loops if loop not in place.loops] + [user] * isinstance(user, Loop)
+            entered = [loop for loop in self._places[user].loops if loop not in place.loops] + [user] * isinstance(
+                user, Loop
+            )
             last = max(last, self._loop_ends[entered[0]] if entered else self._places[user].position)  # type: ignore[index]
         self._last_use[value] = last
         first = bisect_right(self._effects, place.position, key=lambda effect: self._places[effect].position)
@@ -185,13 +201,22 @@ class Fusion:
             between.append(effect)
 
         if op.may_fault:
-            may_exit = self._graph.policy & Fault.RAISES or (isinstance(op, Convert) and conversion_exits(op.given, op.wanted))
+            may_exit = self._graph.policy & Fault.RAISES or (
+                isinstance(op, Convert) and conversion_exits(op.given, op.wanted)
+            )
             if not homes or any(self._places[home.node].stretch != place.stretch for home in homes):
                 return False
             if may_exit and (between or any(isinstance(home.node.op, Assign) for home in homes)):
                 return False
-        read = [each for each in node.operands if isinstance(each, Value) and is_array(each) and self._aliasing.is_written(each)]
+        read = [
+            each
+            for each in node.operands
+            if isinstance(each, Value) and is_array(each) and self._aliasing.is_written(each)
+        ]
         written = (effect.operands[index] for effect in between for index in effect.op.writes)
         return not any(
-            self._aliasing.may_alias(source, target) for target in written if isinstance(target, Value) and is_array(target) for source in read
+            self._aliasing.may_alias(source, target)
+            for target in written
+            if isinstance(target, Value) and is_array(target)
+            for source in read
         )

@@ -19,7 +19,12 @@ from sot.ir.graph import Fault, Node
 from sot.ops.faults import caller_at
 
 _TRIALS = 8
-_PHRASES = {Fault.DIVIDE: "divide by zero", Fault.OVER: "overflow", Fault.UNDER: "underflow", Fault.INVALID: "invalid value"}
+_PHRASES = {
+    Fault.DIVIDE: "divide by zero",
+    Fault.OVER: "overflow",
+    Fault.UNDER: "underflow",
+    Fault.INVALID: "invalid value",
+}
 _DIVIDING = ("divide", "floor_divide", "remainder", "reciprocal", "log", "log2", "log10", "log1p", "power", "arctanh")
 
 Verdict = dict[Fault, list[tuple[str, Node]]]
@@ -40,21 +45,35 @@ class Case:
     def judge(self, faults: Fault, arguments: int) -> None:
         self.trials += 1
         if self.trials <= _TRIALS or any(fault not in self.precedents for fault in faults):
-            self.precedents = {key: value for key, value in self.precedents.items() if key not in faults} | self._try(faults, arguments)
+            self.precedents = {key: value for key, value in self.precedents.items() if key not in faults} | self._try(
+                faults, arguments
+            )
         for fault in faults:
             for name, node in self.precedents.get(fault, ()):
-                caller_at(node.location, node.muted)(warnings.warn, f"{_PHRASES[fault]} encountered in {name}", RuntimeWarning)
+                caller_at(node.location, node.muted)(
+                    warnings.warn, f"{_PHRASES[fault]} encountered in {name}", RuntimeWarning
+                )
 
     def _leaf(self, term: Access | Scalar, arguments: int) -> Any:
         def word(key: Any) -> int:
-            return key if isinstance(key, int) else int(_element_at(arguments + self.layout.offsets[key], np.dtype(np.int64))[0])
+            return (
+                key
+                if isinstance(key, int)
+                else int(_element_at(arguments + self.layout.offsets[key], np.dtype(np.int64))[0])
+            )
 
         if isinstance(term, Scalar):
-            return _element_at(arguments + self.layout.offsets[term], term.dtype)[0] if term in self.layout.offsets else term.dtype.type(term.operand)
+            return (
+                _element_at(arguments + self.layout.offsets[term], term.dtype)[0]
+                if term in self.layout.offsets
+                else term.dtype.type(term.operand)
+            )
         strides = [word(stride) for stride in term.strides]
         shape = [word(extent) if stride else 1 for extent, stride in zip(self.nest.extents, strides, strict=True)]
         if not term.root:
-            return word(term.offset) + sum(index * stride for index, stride in zip(np.indices(shape, sparse=True), strides, strict=True))
+            return word(term.offset) + sum(
+                index * stride for index, stride in zip(np.indices(shape, sparse=True), strides, strict=True)
+            )
         base, offset = self.layout.base_of(term)
         return as_strided(_element_at(word(base) + offset, term.dtype), shape, strides, writeable=False)
 
@@ -80,18 +99,28 @@ class Case:
                 untried += [term] * term.may_fault
             else:
                 operands = [np.atleast_1d(values[index]) for index in term.operands]
-                function = term.function.function if term.function else lambda array, dtype=term.dtype: array.astype(dtype)
+                function = (
+                    term.function.function if term.function else lambda array, dtype=term.dtype: array.astype(dtype)
+                )
                 values.append(attempt(term.name, term.node, function, *operands))
         if (op := nest.reduction) and op.may_fault:
             extents = self._leaf(Access(None, op.dtype, 0, (1,) * len(nest.extents)), arguments).shape
             axes = tuple(axis for axis, is_reduced in enumerate(nest.reduced) if is_reduced)
-            attempt(op.alias, nest.node, op.function.function.reduce, np.broadcast_to(values[nest.result], extents), axes)
+            attempt(
+                op.alias, nest.node, op.function.function.reduce, np.broadcast_to(values[nest.result], extents), axes
+            )
 
         # What is left happened in an op whose operand is gone, most often the in-place operator itself.
         for fault in faults:
-            suspects = [each for each in untried if not fault & each.node.muted and (fault is not Fault.DIVIDE or each.name in _DIVIDING)]
+            suspects = [
+                each
+                for each in untried
+                if not fault & each.node.muted and (fault is not Fault.DIVIDE or each.name in _DIVIDING)
+            ]
             if fault not in verdict and suspects:
-                likeliest = max(suspects, key=lambda each: each.function.cost if each.function and fault is not Fault.OVER else 0)
+                likeliest = max(
+                    suspects, key=lambda each: each.function.cost if each.function and fault is not Fault.OVER else 0
+                )
                 verdict[fault] = [(likeliest.name, likeliest.node)]
         return verdict
 

@@ -43,7 +43,9 @@ class Bindings:
 
 
 class Kernel:
-    def __init__(self, code: Machine, nest: Nest, bindings: Bindings, vector_bytes: int, watches_underflow: bool) -> None:
+    def __init__(
+        self, code: Machine, nest: Nest, bindings: Bindings, vector_bytes: int, watches_underflow: bool
+    ) -> None:
         self.code, self.nest, self.bindings = code, nest, bindings
         self._always_reads_flags = nest.may_fault and watches_underflow
         self._indices: list[Word] = [0] * len(nest.extents)
@@ -61,7 +63,10 @@ class Kernel:
         if strided:
             is_light = nest.cost < 12 * len(moving)
             self.width = 1 if is_light and 2 * len(strided) >= len(moving) else min(self.width, 8)
-        if any(each.function in (ew.FLOOR_DIVIDE, ew.REMAINDER) and each.dtype.itemsize > 4 and each.dtype.kind in "iu" for each in nest.operations):
+        if any(
+            each.function in (ew.FLOOR_DIVIDE, ew.REMAINDER) and each.dtype.itemsize > 4 and each.dtype.kind in "iu"
+            for each in nest.operations
+        ):
             self.width = min(self.width, 2)
 
     @staticmethod
@@ -80,7 +85,13 @@ class Kernel:
         code.start(body)
         kept = [axis for axis in range(len(nest.extents) - 1) if not nest.reduced[axis]]
         with self._loops(kept):
-            total = self._map() if not nest.reduction else self._reduce_inner() if nest.reduced[-1] else self._reduce_outer()
+            total = (
+                self._map()
+                if not nest.reduction
+                else self._reduce_inner()
+                if nest.reduced[-1]
+                else self._reduce_outer()
+            )
         faults = self._finish_faults(setup, body)
         code.is_watching = was_watching
         return total, faults
@@ -108,10 +119,14 @@ class Kernel:
     def _target(self, position: Word) -> tuple[str, Word]:
         target = self.nest.target
         assert target and self.bindings.target
-        return self.code.offset(self.bindings.target, self._offset(target, position)), self.bindings.size(target.strides[-1])
+        return self.code.offset(self.bindings.target, self._offset(target, position)), self.bindings.size(
+            target.strides[-1]
+        )
 
     def _in_buffer(self, number: int, position: Word) -> str:
-        bytes_in = self.code.multiply(self.code.subtract(position, self._block_start), self.nest.terms[number].dtype.itemsize)
+        bytes_in = self.code.multiply(
+            self.code.subtract(position, self._block_start), self.nest.terms[number].dtype.itemsize
+        )
         return self.code.offset(self._buffers[number], bytes_in)
 
     def _evaluator(self, position: Word, group: Group) -> Callable[[int], Any]:
@@ -156,7 +171,9 @@ class Kernel:
         for value in unchecked:
             bits = value.view(DTYPES["L" if value.dtype.itemsize == 8 else "I"]) << 1
             key = (bits.dtype.char, bits.width)
-            largest = self._largest_exponents.get(key) or self._largest_exponents.setdefault(key, Variable(code, bits.dtype, bits.width))
+            largest = self._largest_exponents.get(key) or self._largest_exponents.setdefault(
+                key, Variable(code, bits.dtype, bits.width)
+            )
             largest.set(largest.get().apply("umax", bits))
         for condition, fault in reported:
             with code.when(condition.fold("or").name, COLD):
@@ -192,7 +209,13 @@ class Kernel:
             self._note_faults()
 
         length = code.subtract(stop, start)
-        whole = length // width * width if isinstance(length, int) else length if width == 1 else code.value(f"and i64 {length}, {-width}")
+        whole = (
+            length // width * width
+            if isinstance(length, int)
+            else length
+            if width == 1
+            else code.value(f"and i64 {length}, {-width}")
+        )
         middle = code.add(start, whole)
         if whole != 0:
             with code.loop(start, middle, width) as position:
@@ -241,7 +264,9 @@ class Kernel:
         operands.append((self._buffers[number], call.dtype.itemsize))
         loop = call.function.inner_loop(nest.inputs(call), call.dtype)
         assert loop
-        call_inner_loop(code, loop, [each[0] for each in operands], [code.subtract(end, start)], [each[1] for each in operands])
+        call_inner_loop(
+            code, loop, [each[0] for each in operands], [code.subtract(end, start)], [each[1] for each in operands]
+        )
         feeds_loop = any(nest.is_library_loop(other) and number in other.operands for other in nest.operations)
         self._always_reads_flags |= call.may_fault and (call.dtype.kind not in "fc" or feeds_loop)
 
@@ -278,7 +303,11 @@ class Kernel:
         """The caller answers for the faults of the result, which it passes on."""
         op, term = self.nest.reduction, self.nest.terms[self.nest.result]
         assert op
-        is_product = isinstance(term, Operation) and term.function in (ew.MULTIPLY, ew.SQUARE) and self.nest.result not in self._buffers
+        is_product = (
+            isinstance(term, Operation)
+            and term.function in (ew.MULTIPLY, ew.SQUARE)
+            and self.nest.result not in self._buffers
+        )
         if op.function is ew.ADD and op.dtype.kind == "f" and isinstance(term, Operation) and is_product:
             left, right = evaluate(term.operands[0]), evaluate(term.operands[-1])
             self.code.is_watching = True
@@ -291,7 +320,10 @@ class Kernel:
 
     def _halve(self, total: Any, width: int) -> Any:
         while (count := parts(total)[0].width) > width:
-            halves = (each_part(lambda part, lanes=lanes: part.shuffle(list(lanes)), total) for lanes in (range(count // 2), range(count // 2, count)))  # type: ignore[misc]
+            halves = (
+                each_part(lambda part, lanes=lanes: part.shuffle(list(lanes)), total)
+                for lanes in (range(count // 2), range(count // 2, count))
+            )  # type: ignore[misc]
             total = self.combine(*halves)
         return total
 
@@ -304,7 +336,9 @@ class Kernel:
         if isinstance(length, int) and length < 2 * wide:
             wide = narrow = min(narrow, 1 << max(length - 1, 0).bit_length())
         totals = {width: Variable(code, op.dtype, width) for width in (wide, narrow)}
-        count = sizes.product(extent for extent, is_reduced in zip(nest.extents, nest.reduced, strict=True) if is_reduced)
+        count = sizes.product(
+            extent for extent, is_reduced in zip(nest.extents, nest.reduced, strict=True) if is_reduced
+        )
         block = wide * _ADDITIONS_IN_A_ROW
         needs_blocks = op.dtype.kind in "fc" and op.function is ew.ADD and sizes.interval(count)[1] > block
         pairwise = PairwiseSum(code, op.dtype) if needs_blocks else None

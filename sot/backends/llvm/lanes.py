@@ -72,14 +72,18 @@ def constant(code: Machine, number: Any, dtype: DType, width: int = 1) -> Any:
         text = f"0x{struct.unpack('Q', struct.pack('d', float(dtype.type(number))))[0]:016X}"
     else:
         bits = 1 if dtype.kind == "b" else 8 * dtype.itemsize
-        text = str(int(number) % 2**bits if dtype.kind == "b" else (int(number) + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1))
+        text = str(
+            int(number) % 2**bits if dtype.kind == "b" else (int(number) + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1)
+        )
     return Vector(code, dtype, width, text if width == 1 else f"splat ({scalar_type(dtype)} {text})")
 
 
 def each_part(change: Callable[..., Any], first: Any, *others: Any) -> Any:
     """Applies a function of vectors to real vectors, or to both parts of complex ones."""
     if isinstance(first, Complex):
-        return Complex(change(first.real, *(each.real for each in others)), change(first.imag, *(each.imag for each in others)))
+        return Complex(
+            change(first.real, *(each.real for each in others)), change(first.imag, *(each.imag for each in others))
+        )
     return change(first, *others)
 
 
@@ -104,7 +108,9 @@ class Vector:
         return f"{self.type} {self.name}"
 
     def made_by(self, instruction: str, dtype: DType | None = None, width: int | None = None) -> Vector:
-        return Vector(self.code, self.dtype if dtype is None else dtype, width or self.width, self.code.value(instruction))
+        return Vector(
+            self.code, self.dtype if dtype is None else dtype, width or self.width, self.code.value(instruction)
+        )
 
     def like(self, number: float) -> Vector:
         made: Vector = constant(self.code, number, self.dtype, self.width)
@@ -181,7 +187,9 @@ class Vector:
         return self._order("ge", other)
 
     def equals(self, other: Any) -> Vector:
-        return self.made_by(f"{'fcmp oeq' if self.dtype.kind == 'f' else 'icmp eq'} {self}, {self._other(other).name}", BOOL)
+        return self.made_by(
+            f"{'fcmp oeq' if self.dtype.kind == 'f' else 'icmp eq'} {self}, {self._other(other).name}", BOOL
+        )
 
     def is_nan(self) -> Vector:
         return self.made_by(f"fcmp uno {self}, {self.name}", BOOL)
@@ -246,7 +254,11 @@ class Vector:
     def shuffle(self, picks: list[int], other: Vector | None = None) -> Vector:
         if len(picks) == 1:
             return self.made_by(f"extractelement {self}, i64 {picks[0]}", width=1)
-        source = f"<1 x {self.type}> {self.code.value(f'bitcast {self} to <1 x {self.type}>')}" if self.width == 1 else str(self)
+        source = (
+            f"<1 x {self.type}> {self.code.value(f'bitcast {self} to <1 x {self.type}>')}"
+            if self.width == 1
+            else str(self)
+        )
         second = f"{source[: source.index('>') + 1]} poison" if other is None else str(other)
         mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
         return self.made_by(f"shufflevector {source}, {second}, {mask}", width=len(picks))
@@ -257,7 +269,9 @@ class Vector:
             return self
         kind = vector_type(self.dtype, width)
         first = self.code.value(f"insertelement {kind} poison, {self}, i64 0")
-        return self.made_by(f"shufflevector {kind} {first}, {kind} poison, <{width} x i32> zeroinitializer", width=width)
+        return self.made_by(
+            f"shufflevector {kind} {first}, {kind} poison, <{width} x i32> zeroinitializer", width=width
+        )
 
     def fold(self, function: str) -> Vector:
         """Of integer lanes, by one of LLVM's reductions."""

@@ -46,7 +46,14 @@ def allocate_result(frame: Frame, node: Node, *, zeroed: bool = False) -> None:
         code.store(f"i64 {word}", holder, OFFSETS[f"holder.{field}"])
     frame.define(value, Reference(holder, code.offset(holder, OFFSETS["holder.elements"])))
     if zeroed:
-        code.call("void", "llvm.memset.p0.i64", f"ptr {frame.references[value].address}", "i8 0", f"i64 {bytes_needed}", "i1 false")
+        code.call(
+            "void",
+            "llvm.memset.p0.i64",
+            f"ptr {frame.references[value].address}",
+            "i8 0",
+            f"i64 {bytes_needed}",
+            "i1 false",
+        )
 
 
 class _Launch:
@@ -55,7 +62,12 @@ class _Launch:
         self.values: dict[Any, Any] = {TARGET: target}
         for key in self.layout.offsets:
             if isinstance(key, Scalar):
-                frame.watch(next((each.node for each in nest.operations if key in (nest.terms[i] for i in each.operands)), nest.node))
+                frame.watch(
+                    next(
+                        (each.node for each in nest.operations if key in (nest.terms[i] for i in each.operands)),
+                        nest.node,
+                    )
+                )
                 self.values[key] = frame.number(key.operand, key.dtype)
             elif key is not TARGET:
                 self.values[key] = frame.address(*key) if isinstance(key, Base) else frame.size(key)
@@ -105,7 +117,11 @@ class _Launch:
         if self.nest.target or not self.nest.reduction:
             return name, "null"
         kernel.code = code = Machine(module)
-        memory.store(code, "%left", kernel.combine(*(memory.load(code, side, self.nest.reduction.dtype) for side in ("%left", "%right"))))
+        memory.store(
+            code,
+            "%left",
+            kernel.combine(*(memory.load(code, side, self.nest.reduction.dtype) for side in ("%left", "%right"))),
+        )
         code.do("ret void")
         return name, "@" + module.define(code, "internal void @NAME(ptr %left, ptr %right)", "combine")
 
@@ -117,7 +133,9 @@ class _Launch:
         alone, shared, after = code.label(), code.label(), code.label()
         code.branch(code.compare("slt", frame.size(work), _WORTH_SHARING), alone, shared)
         code.start(alone)
-        code.store(f"i64 {code.call('i64', kernel, f'ptr {record}', 'i64 0', f'i64 {extent}', f'ptr {result}')}", faults)
+        code.store(
+            f"i64 {code.call('i64', kernel, f'ptr {record}', 'i64 0', f'i64 {extent}', f'ptr {result}')}", faults
+        )
         code.jump(after)
         code.start(shared)
         with frame.scope():
@@ -125,9 +143,20 @@ class _Launch:
             grain = code.add(code.value(f"udiv i64 {_CHUNK}, {each}"), 1)
             if axis == len(nest.extents) - 1:
                 # Columns are shared in wide bands, because narrow ones defeat the prefetcher.
-                grain = code.extreme("max", grain, code.extreme("min", 1024, code.value(f"lshr i64 {extent}, 1"))) if axis else grain
+                grain = (
+                    code.extreme("max", grain, code.extreme("min", 1024, code.value(f"lshr i64 {extent}, 1")))
+                    if axis
+                    else grain
+                )
                 grain = code.value(f"and i64 {code.add(grain, _VECTOR_MULTIPLE - 1)}, {-_VECTOR_MULTIPLE}")
-        arguments = (f"ptr @{kernel}", f"ptr {record}", f"i64 {extent}", f"i64 {grain}", f"ptr {combine}", f"ptr {result}")
+        arguments = (
+            f"ptr @{kernel}",
+            f"ptr {record}",
+            f"i64 {extent}",
+            f"i64 {grain}",
+            f"ptr {combine}",
+            f"ptr {result}",
+        )
         code.store(f"i64 {code.call('i64', 'sot_spread', RUN, *arguments)}", faults)
         code.jump(after)
         code.start(after)
@@ -154,7 +183,10 @@ class _Launch:
             with code.when(code.compare("ne", faults, 0), COLD):
                 site = frame.judge.add(Case(nest, self.layout, overwritten))
                 arguments = f"i64 {site}", f"i64 {faults}", f"ptr {record or self._record()}"
-                frame.exit_if(code.compare("ne", code.call("i64", "sot_nest_fault", RUN, *arguments, attributes="cold"), 0), nest.node)
+                frame.exit_if(
+                    code.compare("ne", code.call("i64", "sot_nest_fault", RUN, *arguments, attributes="cold"), 0),
+                    nest.node,
+                )
         if total is not None and record and nest.node.op.may_fault:
             frame.watch(nest.node)  # Merging the threads' sums may overflow too.
             each_part(code.suspect, total)
@@ -179,7 +211,10 @@ def _assign_with_test(frame: Frame, nest: Nest, reads: list[Access], overwritten
         assert read.root
         start = frame.address(read.root, read.offset)
         first, last = (code.offset(start, each) for each in _reach(frame, nest, read))
-        tests = (code.value(f"icmp ult ptr {a}, {b}") for a, b in ((first, code.offset(address, high)), (code.offset(address, low), last)))
+        tests = (
+            code.value(f"icmp ult ptr {a}, {b}")
+            for a, b in ((first, code.offset(address, high)), (code.offset(address, low), last))
+        )
         both = code.value("and i1 {}, {}".format(*tests))
         if read.strides == target.strides and read.dtype == target.dtype:
             both = code.value(f"and i1 {both}, {code.value(f'icmp ne ptr {start}, {address}')}")
@@ -194,7 +229,10 @@ def _assign_with_test(frame: Frame, nest: Nest, reads: list[Access], overwritten
     written = code.load("ptr", destination)
     _Launch(frame, nest, written).run(overwritten)
     with code.when(overlaps, COLD), frame.scope():
-        geometry = words(code, [f"i64 {frame.size(size)}" for pair in zip(nest.extents, target.strides, strict=True) for size in pair])
+        geometry = words(
+            code,
+            [f"i64 {frame.size(size)}" for pair in zip(nest.extents, target.strides, strict=True) for size in pair],
+        )
         rank, itemsize = f"i64 {len(nest.extents)}", f"i64 {target.dtype.itemsize}"
         code.call("void", "sot_copy_strided", f"ptr {address}", f"ptr {written}", rank, f"ptr {geometry}", itemsize)
         code.call("void", "sot_release", RUN, f"ptr {code.load('ptr', holder)}")

@@ -52,7 +52,12 @@ class Lifetimes:
         chosen, total = set(), 0
         for value in candidates:
             size = value.array.size * value.array.dtype.itemsize
-            if isinstance(size, int) and 0 < size <= _LARGEST_ON_STACK and total < _STACK_BUDGET and value not in escaping:
+            if (
+                isinstance(size, int)
+                and 0 < size <= _LARGEST_ON_STACK
+                and total < _STACK_BUDGET
+                and value not in escaping
+            ):
                 chosen.add(value)
                 total += size + 64
         return chosen
@@ -67,7 +72,9 @@ class Lifetimes:
                 root = root_of(operand)
                 if root not in self._roots:
                     own = frozenset([root] * self.is_counted(root))
-                    self._roots[root] = self._roots_of(root.node.operands) if root.node and self._is_deferred(root) else own
+                    self._roots[root] = (
+                        self._roots_of(root.node.operands) if root.node and self._is_deferred(root) else own
+                    )
                 found |= self._roots[root]
         return frozenset(found)
 

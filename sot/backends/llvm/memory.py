@@ -43,7 +43,9 @@ def _stored(dtype: DType) -> DType:
 
 
 def _load_plain(code: Machine, pointer: str, dtype: DType, width: int, tag: str = "") -> Vector:
-    return Vector(code, dtype, width, code.value(f"load {vector_type(dtype, width)}, ptr {pointer}, align {dtype.itemsize}{tag}"))
+    return Vector(
+        code, dtype, width, code.value(f"load {vector_type(dtype, width)}, ptr {pointer}, align {dtype.itemsize}{tag}")
+    )
 
 
 def _pointers(code: Machine, pointer: str, stride: Word, group: Group) -> str:
@@ -62,7 +64,12 @@ def _load_real(code: Machine, pointer: str, dtype: DType, stride: Word, group: G
             loaded = _load_plain(code, start, dtype, width)
         else:
             filler, mask = _load_plain(code, pointer, dtype, 1).spread(width), group.mask(code, reverse=is_reversed)
-            loaded = Vector(code, dtype, width, code.call(kind, f"llvm.masked.load.{name}.p0", f"ptr {start}", str(mask), str(filler)))
+            loaded = Vector(
+                code,
+                dtype,
+                width,
+                code.call(kind, f"llvm.masked.load.{name}.p0", f"ptr {start}", str(mask), str(filler)),
+            )
         return loaded.shuffle(list(range(width))[::-1]) if is_reversed else loaded
     if group.active is None:
         loaded = Vector(code, dtype, width, "poison")
@@ -80,13 +87,17 @@ def load(code: Machine, pointer: str, dtype: DType, stride: Word = 0, group: Gro
         loaded = _load_real(code, pointer, _stored(dtype), stride, group, tag)
         return ~loaded.equals(0) if dtype.kind == "b" else loaded
     if width == 1 or stride != dtype.itemsize:
-        return Complex(*(_load_real(code, code.offset(pointer, at), part, stride, group, tag) for at in (0, part.itemsize)))
+        return Complex(
+            *(_load_real(code, code.offset(pointer, at), part, stride, group, tag) for at in (0, part.itemsize))
+        )
     if group.active is None:
         both = _load_plain(code, pointer, part, 2 * width)
     else:
         filler = _load_plain(code, pointer, part, 2).shuffle([0, 1] * width)
         name = f"llvm.masked.load.{suffix(part, 2 * width)}.p0"
-        both = Vector(code, part, 2 * width, code.call(filler.type, name, f"ptr {pointer}", str(group.mask(code, 2)), str(filler)))
+        both = Vector(
+            code, part, 2 * width, code.call(filler.type, name, f"ptr {pointer}", str(group.mask(code, 2)), str(filler))
+        )
     return Complex(*(both.shuffle(list(range(first, 2 * width, 2))) for first in (0, 1)))
 
 
@@ -95,7 +106,9 @@ def _store_adjacent(code: Machine, pointer: str, value: Vector, group: Group, ta
         code.do(f"store {value}, ptr {pointer}, align {value.dtype.itemsize}{tag}")
     else:
         mask = group.mask(code, value.width // group.width)
-        code.call("void", f"llvm.masked.store.{suffix(value.dtype, value.width)}.p0", str(value), f"ptr {pointer}", str(mask))
+        code.call(
+            "void", f"llvm.masked.store.{suffix(value.dtype, value.width)}.p0", str(value), f"ptr {pointer}", str(mask)
+        )
 
 
 def _store_real(code: Machine, pointer: str, value: Vector, stride: Word, group: Group, tag: str) -> None:

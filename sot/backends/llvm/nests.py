@@ -101,7 +101,9 @@ class Nest:
         return tuple(self.terms[index].dtype for index in operation.operands)
 
     def is_library_loop(self, term: Term) -> bool:
-        return isinstance(term, Operation) and bool(term.function and not term.function.formula(self.inputs(term), False))
+        return isinstance(term, Operation) and bool(
+            term.function and not term.function.formula(self.inputs(term), False)
+        )
 
     def needed_for(self, index: int, is_known: Callable[[int], bool]) -> Iterator[int]:
         """The terms to evaluate for one, in order."""
@@ -119,7 +121,9 @@ def byte_offset(value: Value) -> Size:
     while value.node and value.node.op.is_view:
         op, base = value.node.op, array_operand(value.node)
         if isinstance(op, Window):
-            offset += sum(walk.start * stride for walk, stride in zip(op.walks(value.node), base.array.strides, strict=True))
+            offset += sum(
+                walk.start * stride for walk, stride in zip(op.walks(value.node), base.array.strides, strict=True)
+            )
         else:
             assert isinstance(op, Reinterpret)
             offset += op.offset
@@ -129,14 +133,21 @@ def byte_offset(value: Value) -> Size:
 
 def compose(inner: Sequence[Walk], outer: Sequence[Walk]) -> tuple[Walk, ...]:
     return tuple(
-        walk if walk.axis is None else Walk(walk.start + walk.step * outer[walk.axis].start, walk.step * outer[walk.axis].step, outer[walk.axis].axis)
+        walk
+        if walk.axis is None
+        else Walk(
+            walk.start + walk.step * outer[walk.axis].start, walk.step * outer[walk.axis].step, outer[walk.axis].axis
+        )
         for walk in inner
     )
 
 
 def _broadcast(operand: Operand, walks: Sequence[Walk]) -> tuple[Walk, ...]:
     shape = operand.array.shape if isinstance(operand, Value) and is_array(operand) else ()
-    return tuple(Walk(0, 0, None) if size == 1 else walk for size, walk in zip(shape, walks[len(walks) - len(shape) :], strict=True))
+    return tuple(
+        Walk(0, 0, None) if size == 1 else walk
+        for size, walk in zip(shape, walks[len(walks) - len(shape) :], strict=True)
+    )
 
 
 class _Terms:
@@ -152,7 +163,9 @@ class _Terms:
             self.terms.append(term)
         return self.numbers[term]
 
-    def access(self, root: Value | None, dtype: DType, offset: Size, strides: Sequence[Size], walks: Sequence[Walk]) -> Access:
+    def access(
+        self, root: Value | None, dtype: DType, offset: Size, strides: Sequence[Size], walks: Sequence[Walk]
+    ) -> Access:
         along: list[Size] = [0] * self._rank
         for stride, walk in zip(strides, walks, strict=True):
             offset += stride * walk.start
@@ -190,7 +203,9 @@ class _Terms:
         if isinstance(op, Convert | Fill):
             return self.converted(node.operands[0], dtype, walks, node)
         assert isinstance(op, Map)
-        operands = tuple(self.converted(each, wanted, walks, node) for each, wanted in zip(node.operands, op.inputs, strict=True))
+        operands = tuple(
+            self.converted(each, wanted, walks, node) for each, wanted in zip(node.operands, op.inputs, strict=True)
+        )
         return self.add(Operation(op.function, dtype, operands, op.may_fault, op.alias or op.function.name, node))
 
 
@@ -202,13 +217,23 @@ def build_nest(node: Node, is_deferred: Callable[[Value], bool]) -> Nest:
     if not isinstance(op, Reduce):
         written = array_operand(node) if isinstance(op, Assign) else node.result
         assert written
-        result = terms.converted(node.operands[1], written.array.dtype, walks, node) if isinstance(op, Assign) else terms.computed(node, walks)
-        return _arrange(Nest(node, list(shape), [False] * len(shape), terms.terms, result, terms.memory(written, walks), None))
+        result = (
+            terms.converted(node.operands[1], written.array.dtype, walks, node)
+            if isinstance(op, Assign)
+            else terms.computed(node, walks)
+        )
+        return _arrange(
+            Nest(node, list(shape), [False] * len(shape), terms.terms, result, terms.memory(written, walks), None)
+        )
 
     source, reduced = array_operand(node), [axis in op.axes for axis in range(len(shape))]
     target = None
     if node.result and is_array(node.result):
-        kept = [Walk(0, 0, None) if reduced[walk.axis or 0] else walk for walk in walks if op.keepdims or not reduced[walk.axis or 0]]
+        kept = [
+            Walk(0, 0, None) if reduced[walk.axis or 0] else walk
+            for walk in walks
+            if op.keepdims or not reduced[walk.axis or 0]
+        ]
         target = terms.memory(node.result, kept)
     lengths = [shape[axis] for axis in op.axes]
     count = sizes.product(lengths)
@@ -216,8 +241,15 @@ def build_nest(node: Node, is_deferred: Callable[[Value], bool]) -> Nest:
         result = -1
         for picks in product(*(range(sizes.estimate(length)) for length in lengths)):
             fixed = dict(zip(op.axes, picks, strict=True))
-            term = terms.element(source, tuple(Walk(fixed[axis], 0, None) if reduced[axis] else walks[axis] for axis in range(len(shape))))
-            result = term if result < 0 else terms.add(Operation(op.function, op.dtype, (result, term), op.may_fault, op.alias, node))
+            term = terms.element(
+                source,
+                tuple(Walk(fixed[axis], 0, None) if reduced[axis] else walks[axis] for axis in range(len(shape))),
+            )
+            result = (
+                term
+                if result < 0
+                else terms.add(Operation(op.function, op.dtype, (result, term), op.may_fault, op.alias, node))
+            )
         extents = [1 if is_reduced else size for size, is_reduced in zip(shape, reduced, strict=True)]
         return _arrange(Nest(node, extents, [False] * len(shape), terms.terms, result, target, None))
     return _arrange(Nest(node, list(shape), reduced, terms.terms, terms.element(source, walks), target, op))
@@ -231,7 +263,9 @@ def _inner_cost(nest: Nest, axis: int) -> float:
         weight = 1.5 if access is nest.target else 1.0
         total += weight * (0.2 if not stride else 1 if stride == access.dtype.itemsize else 3 + min(stride, 4096) / 512)
     extent = nest.extents[axis]
-    return total * (1 + _SHORT_AXIS / max(sizes.estimate(extent), 1)) + 8 * nest.reduced[axis] / max(sizes.estimate(extent), 1)
+    return total * (1 + _SHORT_AXIS / max(sizes.estimate(extent), 1)) + 8 * nest.reduced[axis] / max(
+        sizes.estimate(extent), 1
+    )
 
 
 def _with_axes(nest: Nest, groups: list[list[int]]) -> Nest:
@@ -261,8 +295,10 @@ def _arrange(nest: Nest) -> Nest:
     groups: list[list[int]] = []
     for axis in axes:
         previous = groups[-1][-1] if groups else None
-        if previous is not None and nest.reduced[previous] == nest.reduced[axis] and all(
-            access.strides[previous] == access.strides[axis] * nest.extents[axis] for access in accesses
+        if (
+            previous is not None
+            and nest.reduced[previous] == nest.reduced[axis]
+            and all(access.strides[previous] == access.strides[axis] * nest.extents[axis] for access in accesses)
         ):
             groups[-1].append(axis)
         else:

@@ -80,9 +80,15 @@ class NodeEmitter:
             case Map():
                 return self._map(node, op)
             case Convert():
-                return frame.number(operands[0]).astype(op.wanted) if op.is_checked else frame.number(operands[0], op.wanted)
+                return (
+                    frame.number(operands[0]).astype(op.wanted)
+                    if op.is_checked
+                    else frame.number(operands[0], op.wanted)
+                )
             case Compare():
-                return Vector(code, BOOL, 1, code.compare(PREDICATES[op.relation], *map(frame.size, size_operands(node, 0))))
+                return Vector(
+                    code, BOOL, 1, code.compare(PREDICATES[op.relation], *map(frame.size, size_operands(node, 0)))
+                )
             case Check():
                 return frame.exit_if(frame.number(operands[0]).name, node, truth=not op.truth)
             case CheckIndex():
@@ -151,7 +157,9 @@ class NodeEmitter:
         kinds = [each.array for each in arrays]
         batch = kinds[2].shape[0] if kinds[2].rank == 3 else 1
         extents = [batch, *kinds[0].shape[-2:], kinds[1].shape[-1]]
-        strides = [kind.strides[0] if kind.rank == 3 else 0 for kind in kinds] + [each for kind in kinds for each in kind.strides[-2:]]
+        strides = [kind.strides[0] if kind.rank == 3 else 0 for kind in kinds] + [
+            each for kind in kinds for each in kind.strides[-2:]
+        ]
         loop = ew.find_inner_loop(np.matmul, "{0}{0}->{0}".format(kinds[2].dtype.char))
         assert loop
         work = frame.size(kinds[2].size * kinds[0].shape[-1] // 16)
@@ -206,5 +214,7 @@ class NodeEmitter:
         fits = expected(0).equals(0)
         for axis, (size, stride) in enumerate(zip(kind.shape, kind.strides, strict=True)):
             is_moot = expected(kind.size).equals(0) | expected(size).equals(1)
-            fits &= actual("shape", axis).equals(expected(size)) & (is_moot | actual("strides", axis).equals(expected(stride)))
+            fits &= actual("shape", axis).equals(expected(size)) & (
+                is_moot | actual("strides", axis).equals(expected(stride))
+            )
         frame.exit_if(fits.name, node, truth=False)

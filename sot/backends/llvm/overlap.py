@@ -5,12 +5,12 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Iterator
 
+from sot.backends.llvm.nests import Access, Nest, compose
 from sot.ir.aliasing import Aliasing, root_of
 from sot.ir.bounds import Prover
 from sot.ir.graph import Graph, Node, Value, is_array
 from sot.ir.sizes import Size
 from sot.ops.primitives import Walk, Window, array_operand
-from sot.backends.llvm.nests import Access, Nest, compose
 
 
 class Overlap(enum.IntEnum):
@@ -39,7 +39,9 @@ def _index_ranges(view: Value) -> list[tuple[Size, Size] | None]:
 
 def _are_disjoint(first: Value, second: Value, facts: list[Size]) -> bool:
     pairs = ((a, b) for a, b in zip(_index_ranges(first), _index_ranges(second), strict=False) if a and b)
-    return any(Prover(facts, False).conditions(gap) == [] for a, b in pairs for gap in (b[0] - a[1] - 1, a[0] - b[1] - 1))
+    return any(
+        Prover(facts, False).conditions(gap) == [] for a, b in pairs for gap in (b[0] - a[1] - 1, a[0] - b[1] - 1)
+    )
 
 
 def _are_parallel(first: Value, second: Value) -> bool:
@@ -61,7 +63,9 @@ def _views_read(operand: object, is_deferred: Callable[[Value], bool], seen: set
             yield operand
 
 
-def hazards(graph: Graph, aliasing: Aliasing, node: Node, nest: Nest, is_deferred: Callable[[Value], bool]) -> tuple[Overlap, list[Access]]:
+def hazards(
+    graph: Graph, aliasing: Aliasing, node: Node, nest: Nest, is_deferred: Callable[[Value], bool]
+) -> tuple[Overlap, list[Access]]:
     """For an assignment: how it overlaps its source, and the reads that must be tested at run time."""
     target, written = array_operand(node), nest.target
     assert written
@@ -70,9 +74,15 @@ def hazards(graph: Graph, aliasing: Aliasing, node: Node, nest: Nest, is_deferre
     near = [view for view in shared if not _are_disjoint(view, target, facts)]
     if near and not all(read == written for read in nest.reads if read.root is written.root):
         is_plain = all(_reaches_unchanged(node.operands[1], view, is_deferred) for view in near)
-        if not (is_plain and all(_are_parallel(view, target) and view.array.shape == target.array.shape for view in near)):
+        if not (
+            is_plain and all(_are_parallel(view, target) and view.array.shape == target.array.shape for view in near)
+        ):
             return Overlap.LIKELY, []
-    others = [read for read in nest.reads if read.root and read.root is not written.root and aliasing.may_alias(read.root, target)]
+    others = [
+        read
+        for read in nest.reads
+        if read.root and read.root is not written.root and aliasing.may_alias(read.root, target)
+    ]
     return Overlap.POSSIBLE if others else Overlap.NONE, others
 
 

@@ -20,7 +20,9 @@ class Module:
 
     def declare(self, name: str, result: str, parameters: list[str], attributes: str) -> None:
         if name not in self._definitions.values():
-            self._declarations.setdefault(name, f"declare {result} @{name}({', '.join(parameters)}) nounwind {attributes}")
+            self._declarations.setdefault(
+                name, f"declare {result} @{name}({', '.join(parameters)}) nounwind {attributes}"
+            )
 
     def address(self, address: int) -> str:
         """A pointer that is filled in when the code is loaded."""

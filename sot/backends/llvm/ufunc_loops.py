@@ -15,7 +15,13 @@ def words(code: Code, typed_values: Sequence[str]) -> str:
     return array
 
 
-def call_inner_loop(code: Code, loop: tuple[int, int], pointers: Sequence[str], extents: Sequence[Word], strides: Sequence[Word]) -> None:
-    arrays = ([f"ptr {each}" for each in pointers], [f"i64 {each}" for each in extents], [f"i64 {each}" for each in strides])
+def call_inner_loop(
+    code: Code, loop: tuple[int, int], pointers: Sequence[str], extents: Sequence[Word], strides: Sequence[Word]
+) -> None:
+    arrays = (
+        [f"ptr {each}" for each in pointers],
+        [f"i64 {each}" for each in extents],
+        [f"i64 {each}" for each in strides],
+    )
     addresses = [*map(code.module.address, loop), *(words(code, array) for array in arrays)]
     code.call("void", "sot_inner_loop", *(f"ptr {address}" for address in addresses))

@@ -139,7 +139,9 @@ class SourceWriter:
             self.statement(node, target + node.op.source(node, self.name))
 
     def _pass(self, label: Label, arguments: list[Operand | None]) -> None:
-        pairs = [(self.name(each), self.name(argument)) for each, argument in zip(label.parameters, arguments, strict=True)]
+        pairs = [
+            (self.name(each), self.name(argument)) for each, argument in zip(label.parameters, arguments, strict=True)
+        ]
         if pairs := [pair for pair in pairs if pair[0] != pair[1]]:
             self.write(" = ".join(", ".join(side) for side in zip(*pairs, strict=True)))
 
@@ -202,7 +204,11 @@ class SourceWriter:
     def _loop(self, loop: Loop, rest: Region, falls_to: set[Label]) -> None:
         self._pass(loop.label, loop.arguments)
         counter = loop.counter
-        header = f"for {self.name(counter.index)} in range({self.names(counter[1 + (counter.first == 0) :])}):" if counter else "while True:"
+        header = (
+            f"for {self.name(counter.index)} in range({self.names(counter[1 + (counter.first == 0) :])}):"
+            if counter
+            else "while True:"
+        )
         breaks = _jumps_to(loop.body, falls_to)
         scope = _Scope(loop.label, falls_to if breaks else set())
         start = len(self.lines)
