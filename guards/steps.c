@@ -19,8 +19,10 @@ static PyObject *load_attribute(PyObject *owner, PyObject *name)
     if (PyModule_CheckExact(owner))
         return or_unbound(PyDict_GetItemWithError(PyModule_GetDict(owner), name));
     PyObject *inherited = _PyType_Lookup(Py_TYPE(owner), name), *value;
-    if (inherited && Py_TYPE(inherited)->tp_descr_get && !Py_IS_TYPE(inherited, &PyMemberDescr_Type) &&
-        !Py_IS_TYPE(inherited, &PyGetSetDescr_Type)) {
+    descrgetfunc get = inherited ? Py_TYPE(inherited)->tp_descr_get : NULL;
+    if (get && (Py_IS_TYPE(inherited, &PyMemberDescr_Type) || Py_IS_TYPE(inherited, &PyGetSetDescr_Type)))
+        value = get(inherited, owner, (PyObject *)Py_TYPE(owner));
+    else if (get) {
         PyObject *dict = Py_TYPE(owner)->tp_dictoffset || PyType_HasFeature(Py_TYPE(owner), Py_TPFLAGS_MANAGED_DICT)
                              ? PyObject_GenericGetDict(owner, NULL)
                              : NULL;

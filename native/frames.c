@@ -75,6 +75,15 @@ PyObject *sot_skip_frame(PyThreadState *thread, _PyInterpreterFrame *frame, PyOb
     return result;
 }
 
+/* 3.12 and 3.13 allow fewer nested C calls than Python calls. sot checks the stack itself, and so gives back
+   what its own nesting takes. */
+void sot_lend_c_recursion(int amount)
+{
+#if PY_VERSION_HEX >= 0x030C0000 && PY_VERSION_HEX < 0x030E0000
+    PyThreadState_Get()->c_recursion_remaining += amount;
+#endif
+}
+
 /* The thread that runs signal handlers. */
 bool sot_is_main_thread(void)
 {

@@ -2,10 +2,16 @@
    CPython, acts on those threads alone, and passes every other frame to its predecessor. */
 #include "sot.h"
 
+#include <pthread.h>
+
 /* Frames without a native run that one stretch may start before the hook leaves it alone. */
 #define PATIENCE 2000
 /* Hooked calls recurse on the C stack. */
 #define MAX_NESTING 48
+#define STACK_MARGIN (256 << 10)
+#define C_RECURSION_PER_CALL 2
+
+int sot_nested_calls;
 
 static _Thread_local Watch watch;
 static _Thread_local int nesting;
@@ -48,6 +54,41 @@ Watch sot_watch(Point *point, PyObject *own_code)
     bool worthwhile = point && point->patience > -PATIENCE && nesting < MAX_NESTING;
     sot_restore_watch((Watch){worthwhile ? point : NULL, own_code});
     return previous;
+}
+
+static bool stack_is_low(void)
+{
+    static _Thread_local char *limit;
+    if (!limit) {
+#ifdef __APPLE__
+        limit = (char *)pthread_get_stackaddr_np(pthread_self()) - pthread_get_stacksize_np(pthread_self());
+#else
+        pthread_attr_t attributes;
+        size_t size;
+        pthread_getattr_np(pthread_self(), &attributes);
+        pthread_attr_getstack(&attributes, (void **)&limit, &size);
+        pthread_attr_destroy(&attributes);
+#endif
+    }
+    return (uintptr_t)((char *)__builtin_frame_address(0) - limit) < STACK_MARGIN;
+}
+
+/* Runs a Python function for `point`, which may be NULL to leave its callees alone. */
+PyObject *sot_call_watched(Point *point, PyObject *function, PyObject *const *args, size_t flags, PyObject *names)
+{
+    bool is_deep = sot_nested_calls >= SHALLOW;
+    if (is_deep && stack_is_low())
+        return PyErr_Format(PyExc_RecursionError, "maximum recursion depth exceeded");
+    Watch previous = sot_watch(is_deep ? NULL : point, PyFunction_GET_CODE(function));
+    sot_nested_calls++;
+    if (is_deep)
+        sot_lend_c_recursion(C_RECURSION_PER_CALL);
+    PyObject *result = PyObject_Vectorcall(function, args, flags, names);
+    if (is_deep)
+        sot_lend_c_recursion(-C_RECURSION_PER_CALL);
+    sot_nested_calls--;
+    sot_restore_watch(previous);
+    return result;
 }
 
 /* Returns a new reference to the point at which `function` starts, or NULL on error. */
@@ -97,6 +138,7 @@ static PyObject *evaluate(PyThreadState *thread, struct _PyInterpreterFrame *fra
             result = start ? run_translated(start, frame) : NULL;
         Py_XDECREF(start);
     }
+    watcher->helped_callees |= sot_native_runs != runs_before;
     watcher->patience = sot_native_runs == runs_before ? watcher->patience - 1 : 0;
 
     if (result != sot_miss)

@@ -157,6 +157,7 @@ typedef struct {
     PyObject *resume_function;
     Py_ssize_t stack_depth;
     Py_ssize_t patience;
+    char helped_callees; /* The hook has run native code for a call from its stretch. */
     char is_start;
     char closed;
     char discarded;
@@ -171,7 +172,10 @@ typedef struct {
     PyObject *own_code;
 } Watch;
 
+#define SHALLOW 100
+extern int sot_nested_calls; /* On the C stacks of all threads together. */
 int sot_hook_init(void);
+PyObject *sot_call_watched(Point *point, PyObject *function, PyObject *const *args, size_t flags, PyObject *names);
 Watch sot_watch(Point *point, PyObject *own_code);
 void sot_restore_watch(Watch previous);
 Point *sot_start_point(PyObject *translator, PyObject *function);
@@ -184,6 +188,7 @@ PyObject *sot_frame_slot(struct _PyInterpreterFrame *frame, Py_ssize_t index);
 void sot_set_frame_slot(struct _PyInterpreterFrame *frame, Py_ssize_t index, PyObject *value);
 struct _PyInterpreterFrame *sot_current_frame(void);
 PyObject *sot_skip_frame(PyThreadState *thread, struct _PyInterpreterFrame *frame, PyObject *result);
+void sot_lend_c_recursion(int amount);
 bool sot_is_main_thread(void);
 bool sot_signal_pending(void);
 

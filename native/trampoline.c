@@ -46,14 +46,17 @@ static PyObject *run_compiled(Point *point, PyObject *function, PyObject *const 
             return outcome;
         if (point->closed || translated)
             return sot_miss;
-        PyObject *values = PyTuple_New(count);
+        PyObject *values = PyList_New(count);
         if (!values)
             return NULL;
         for (Py_ssize_t i = 0; i < count; i++)
-            PyTuple_SET_ITEM(values, i, Py_NewRef(slots[i]));
+            PyList_SET_ITEM(values, i, Py_NewRef(slots[i]));
         Watch previous = sot_watch(NULL, NULL);
-        PyObject *done = PyObject_CallMethod((PyObject *)point, "translate", "ON", function, values);
+        PyObject *done = PyObject_CallMethod((PyObject *)point, "translate", "OO", function, values);
         sot_restore_watch(previous);
+        /* The compiler's garbage must not keep the program's objects alive. */
+        PyList_SetSlice(values, 0, count, NULL);
+        Py_DECREF(values);
         if (!done)
             return NULL;
         Py_DECREF(done);
@@ -95,9 +98,7 @@ static PyObject *interpret(Continuation *state)
     PyObject *function = resume_function(state->point, state->function);
     if (!function)
         return NULL;
-    Watch previous = sot_watch(state->point, PyFunction_GET_CODE(function));
-    PyObject *outcome = PyObject_CallOneArg(function, (PyObject *)state);
-    sot_restore_watch(previous);
+    PyObject *outcome = sot_call_watched(state->point, function, (PyObject **)&state, 1, NULL);
     Py_DECREF(function);
     if (outcome && Py_IS_TYPE(outcome, &ContinuationType))
         ((Continuation *)outcome)->function = Py_NewRef(state->function);
@@ -215,7 +216,7 @@ PyTypeObject PointType = {
         {"translator", T_OBJECT, offsetof(Point, translator)},
         {"resume_code", T_OBJECT, offsetof(Point, resume_code)},
         {"stack_depth", T_PYSSIZET, offsetof(Point, stack_depth)},
-        {"patience", T_PYSSIZET, offsetof(Point, patience)},
+        {"helped_callees", T_BOOL, offsetof(Point, helped_callees)},
         {"is_start", T_BOOL, offsetof(Point, is_start)},
         {"closed", T_BOOL, offsetof(Point, closed)},
         {"discarded", T_BOOL, offsetof(Point, discarded)},

@@ -1,6 +1,8 @@
 /* The callable that `symbolic_translate` returns: binds arguments and enters the guard tree. */
 #include "sot.h"
 
+#define CALLS_BEFORE_TWIN 256
+
 typedef struct {
     PyObject_HEAD
     vectorcallfunc call;
@@ -8,6 +10,8 @@ typedef struct {
     PyObject *translator;
     PyObject *code; /* What `start` belongs to: a function's code can be replaced. */
     Point *start;
+    Py_ssize_t plain_calls;
+    PyObject *twin; /* (variable, function), None if there is none, False if not worth it; see recursion.py. */
     PyObject *dict;
     PyObject *weak_references;
 } Wrapper;
@@ -81,6 +85,39 @@ static PyObject *bind_and_enter(Point *start, PyObject *function, PyObject *cons
     return result;
 }
 
+static bool find_twin(Wrapper *self, bool is_deep)
+{
+    Watch previous = sot_watch(NULL, NULL);
+    PyObject *found = PyObject_CallMethod((PyObject *)self->start, "find_twin", "Oi", self, is_deep);
+    sot_restore_watch(previous);
+    Py_XSETREF(self->twin, found);
+    return found;
+}
+
+/* Borrowed. The twin of a function that calls itself, while its own name still stands for this wrapper. */
+static PyObject *usable_twin(Wrapper *self)
+{
+    if (!self->twin || !PyTuple_Check(self->twin))
+        return NULL;
+    PyFunctionObject *function = (PyFunctionObject *)self->function;
+    PyFunctionObject *twin = (PyFunctionObject *)PyTuple_GET_ITEM(self->twin, 1);
+    PyObject *variable = PyTuple_GET_ITEM(self->twin, 0);
+    PyObject *named = PyCell_Check(variable) ? PyCell_GET(variable) : PyDict_GetItem(function->func_globals, variable);
+    bool holds = named == (PyObject *)self && twin->func_defaults == function->func_defaults &&
+                 twin->func_kwdefaults == function->func_kwdefaults;
+    return holds ? (PyObject *)twin : NULL;
+}
+
+static PyObject *call_plainly(Wrapper *self, Point *start, PyObject *const *args, size_t flags, PyObject *names)
+{
+    if (UNLIKELY(++self->plain_calls == CALLS_BEFORE_TWIN) && !self->twin && !find_twin(self, false))
+        return NULL;
+    PyObject *twin = usable_twin(self), *function = Py_NewRef(twin ? twin : self->function);
+    PyObject *result = sot_call_watched(twin ? NULL : start, function, args, flags, names);
+    Py_DECREF(function);
+    return result;
+}
+
 static PyObject *call(Wrapper *self, PyObject *const *args, size_t flags, PyObject *names)
 {
     PyObject *function = self->function, *result;
@@ -89,20 +126,24 @@ static PyObject *call(Wrapper *self, PyObject *const *args, size_t flags, PyObje
         if (!start)
             return NULL;
         Py_XSETREF(self->start, start);
+        Py_CLEAR(self->twin);
+        self->plain_calls = 0;
         Py_XSETREF(self->code, Py_NewRef(PyFunction_GET_CODE(function)));
     }
+    bool is_deep = sot_nested_calls >= SHALLOW;
+    if (UNLIKELY(is_deep) && (!self->twin || self->twin == Py_False) && !find_twin(self, true))
+        return NULL;
     PyCodeObject *code = (PyCodeObject *)self->code;
     Point *start = (Point *)Py_NewRef(self->start);
     Py_ssize_t given = PyVectorcall_NARGS(flags), count = sot_parameter_count(code);
-    if (LIKELY(!names && given == count && count == code->co_argcount))
+    if (UNLIKELY(is_deep) && usable_twin(self))
+        result = sot_miss;
+    else if (LIKELY(!names && given == count && count == code->co_argcount))
         result = sot_enter(start, function, args, count);
     else
         result = bind_and_enter(start, function, args, given, names, count);
-    if (UNLIKELY(result == sot_miss)) {
-        Watch previous = sot_watch(start, (PyObject *)code);
-        result = PyObject_Vectorcall(function, args, flags, names);
-        sot_restore_watch(previous);
-    }
+    if (UNLIKELY(result == sot_miss))
+        result = call_plainly(self, start, args, flags, names);
     Py_DECREF(start);
     return result;
 }
@@ -142,6 +183,7 @@ static int traverse(Wrapper *self, visitproc visit, void *arg)
     Py_VISIT(self->function);
     Py_VISIT(self->translator);
     Py_VISIT(self->start);
+    Py_VISIT(self->twin);
     Py_VISIT(self->dict);
     return 0;
 }
@@ -154,6 +196,7 @@ static void destroy(Wrapper *self)
     Py_XDECREF(self->translator);
     Py_XDECREF(self->code);
     Py_XDECREF(self->start);
+    Py_XDECREF(self->twin);
     Py_XDECREF(self->dict);
     Py_TYPE(self)->tp_free(self);
 }

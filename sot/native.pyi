@@ -11,8 +11,9 @@ SYMBOLS: dict[str, int]
 OFFSETS: dict[str, int]
 
 class Wrapper:
-    _function: FunctionType
-    def __init__(self, function: FunctionType, translator: object) -> None: ...
+    @property
+    def _function(self) -> FunctionType: ...
+    def __init__(self, function: Callable[..., Any], translator: object) -> None: ...
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
 class GuardTree:
@@ -23,7 +24,7 @@ class Point:
     translator: Any
     resume_code: CodeType | None
     stack_depth: int
-    patience: int
+    helped_callees: bool
     is_start: bool
     closed: bool
     discarded: bool

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import linecache
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from sot.utils.errors import BreakGraphError
@@ -55,6 +55,14 @@ class Findings:
     graphs: list[Graph] = field(default_factory=list)
     breaks: list[Break] = field(default_factory=list)
     fallbacks: list[Break] = field(default_factory=list)
+
+    def add_break(self, found: Break) -> None:
+        """Breaks on one line are told together."""
+        for index, known in enumerate(self.breaks):
+            if (known.filename, known.lineno) == (found.filename, found.lineno):
+                self.breaks[index] = replace(found, reason=f"{known.reason}; {found.reason}")
+                return
+        self.breaks.append(found)
 
 
 @dataclass

@@ -9,22 +9,24 @@ import importlib
 import inspect
 import os
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from types import CodeType, FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sot import native
 from sot.executor.skipping import is_skipped
+from sot.executor.tracing import Trace, trace
+from sot.frontend.decoder import IS_SUPPORTED
+from sot.frontend.flow import Flow
+from sot.frontend.recursion import self_calling_twin
+from sot.frontend.resume import Callee, build_resume_code
+from sot.ir.graph import Graph
+from sot.passes.worth import graph_size
 from sot.report import COUNTS, Break, Findings
 from sot.utils.errors import BreakGraphError, FallbackError, InnerError, Reason
 from sot.utils.logs import logger
 from sot.utils.settings import ENV_MIN_GRAPH_SIZE, ENV_NUM_THREADS, ENV_STRICT_MODE, check_settings
-
-if TYPE_CHECKING:
-    from sot.executor.tracing import Trace
-    from sot.frontend.flow import Flow
-    from sot.frontend.resume import Callee
-    from sot.ir.graph import Graph
 
 BACKENDS = {"llvm": "sot.backends.llvm.engine", "numpy": "sot.backends.numpy.runner"}
 MAX_ENTRIES = 32  # For each point.
@@ -44,20 +46,24 @@ class Point(native.Point):
         self.history: dict[Any, Any] = {}
         self.failures: dict[Any, int] = {}
 
-    def translate(self, function: FunctionType, slots: tuple[Any, ...]) -> None:
+    def translate(self, function: FunctionType, slots: Sequence[Any]) -> None:
+        entries = self.entries
         with _lock:
-            if not self.discarded:
+            if not self.discarded and self.entries == entries:  # Another thread may have made the same one.
                 self.translator.translate(self, function, slots)
 
     def build_resume_code(self) -> CodeType | None:
-        from sot.frontend.resume import build_resume_code
-
         with _lock:
             code = self.code
             if self.is_start and self.callee is None and not code.stops and not self.graphs:
                 return None
             stops = {position: code.point(position, code.flow.depths[position]) for position in code.stops}
             return build_resume_code(code.flow, self.position, self.stack_depth, stops, self.callee)
+
+    def find_twin(self, wrapper: native.Wrapper, is_deep: bool) -> tuple[Any, FunctionType] | bool | None:
+        """Asked once a wrapper has often run its plain function, or is nested deeply in the C stack."""
+        gains = self.helped_callees or any(point.graphs for point in self.code.points.values())
+        return self_calling_twin(wrapper._function, wrapper) if is_deep or not gains else False
 
     def add(self, path: list[Any]) -> None:
         self.tree = self.tree or native.GuardTree()
@@ -75,8 +81,6 @@ class CodeState:
 
     @property
     def flow(self) -> Flow:
-        from sot.frontend.flow import Flow
-
         self._flow = self._flow or Flow(self.code)
         return self._flow
 
@@ -103,7 +107,7 @@ class Translator:
         self.findings: Findings | None = None
         self.last_graph: Graph | None = None
         self._codes: dict[int, CodeState] = {}
-        self._reported: set[tuple[str, int, str]] = set()
+        self._reported: dict[tuple[str, int], set[str]] = {}
 
     def reset(self) -> None:
         with _lock:
@@ -111,7 +115,7 @@ class Translator:
                 for point in state.points.values():
                     point.discarded = point.closed = True
                     del point.tree, point.resume_code
-            self.starts, self._codes, self._reported = {}, {}, set()
+            self.starts, self._codes, self._reported = {}, {}, {}
 
     def _state(self, code: CodeType) -> CodeState:
         return self._codes.get(id(code)) or self._codes.setdefault(id(code), CodeState(self, code))
@@ -129,8 +133,6 @@ class Translator:
 
     def prepare(self, function: FunctionType, calls: list[tuple[Any, ...]]) -> None:
         """Compiles for the last of these arguments without running, and for any size that differs in the others."""
-        from sot.executor.tracing import trace
-
         start = self.add_start(function)
         signature = inspect.signature(function, follow_wrapped=False)
         for args in calls:
@@ -143,9 +145,7 @@ class Translator:
                 with _lock:
                     trace(self, start.code.flow, 0, function, slots, start.history, start.failures)
 
-    def translate(self, point: Point, function: FunctionType, slots: tuple[Any, ...]) -> None:
-        from sot.frontend.decoder import IS_SUPPORTED
-
+    def translate(self, point: Point, function: FunctionType, slots: Sequence[Any]) -> None:
         check_settings()
         native.set_thread_count(ENV_NUM_THREADS.get())
         if not IS_SUPPORTED:
@@ -160,7 +160,7 @@ class Translator:
             try:
                 self._add_entry(point, function, slots)
             except RecursionError:
-                pass  # The program is about to meet the same limit, and a later call may have more room.
+                point.entries += MAX_ENTRIES // 4  # A later call may have more room on the stack.
             except Exception as error:
                 if self.is_static and isinstance(error, BreakGraphError):
                     raise
@@ -189,22 +189,23 @@ class Translator:
     def _note_break(self, error: BreakGraphError) -> None:
         if self.is_static and error.reason is not Reason.RAISES:
             raise error
-        key = (error.filename, error.lineno, error.detail)
-        if error.reason is not Reason.RAISES and key not in self._reported:
-            self._reported.add(key)
-            COUNTS.breaks += 1
+        if error.reason is Reason.RAISES:
+            return
+        reasons = self._reported.setdefault((error.filename, error.lineno), set())
+        if error.detail not in reasons:
+            COUNTS.breaks += not reasons  # A line counts once, however many of its steps CPython takes.
+            reasons.add(error.detail)
             logger.info("graph break: %s", error)
             if self.findings:
-                self.findings.breaks.append(Break.of(error))
+                self.findings.add_break(Break.of(error))
 
-    def _add_entry(self, point: Point, function: FunctionType, slots: tuple[Any, ...]) -> None:
-        from sot.executor.tracing import trace
-        from sot.ir.worth import graph_size
-
+    def _add_entry(self, point: Point, function: FunctionType, slots: Sequence[Any]) -> None:
         COUNTS.translations += 1
         state = point.code
         logger.debug("translating %s from line %d", function.__qualname__, state.flow.instructions[point.position].line)
         traced = trace(self, state.flow, point.position, function, slots, point.history, point.failures)
+        for origin in traced.guards.origins:
+            origin.value = None  # The compiler's garbage must not keep the program's objects alive.
         for departure in traced.departures:
             if departure.error:
                 self._note_break(departure.error)

@@ -225,7 +225,7 @@ class Block:
 
 
 class Counter(NamedTuple):
-    index: Value
+    index: Value  # type: ignore[assignment]
     first: Size
     stop: Size
 

@@ -37,7 +37,9 @@ class ScalarType:
 
 
 BOOL, INT, FLOAT, COMPLEX = (ScalarType(cls) for cls in (bool, int, float, complex))
-SCALAR_TYPES = {cls: ScalarType(cls) for cls in (bool, int, float, complex, *(each.type for each in DTYPES.values()))}
+SCALAR_TYPES: dict[type, ScalarType] = {
+    cls: ScalarType(cls) for cls in list[type]((bool, int, float, complex, *(each.type for each in DTYPES.values())))
+}
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,8 +8,9 @@ from typing import Any
 from sot import native
 from sot.backends.llvm.boxing import RECORD, Boxer
 from sot.backends.llvm.frame import RUN, Frame, Reference
-from sot.backends.llvm.lanes import WORD, Variable, Vector, constant
+from sot.backends.llvm.lanes import WORD, Variable, Vector
 from sot.backends.llvm.nodes import PREDICATES, NodeEmitter
+from sot.backends.llvm.selects import Diamond, as_diamond
 from sot.backends.llvm.text import COLD, HOT
 from sot.ir import sizes
 from sot.ir.aliasing import root_of
@@ -30,6 +31,8 @@ from sot.ir.graph import (
 )
 from sot.ir.sizes import Size, Symbol
 from sot.ir.types import ArrayType, ScalarType
+from sot.ops.lanes import select
+from sot.ops.primitives import dtype_of
 
 _FUEL = 1 << 20  # About a millisecond of work between looks at signals.
 _BORROWED = 1
@@ -115,6 +118,8 @@ class Driver:
                     self._jump(statement.label, statement.arguments)
                 case If():
                     self._if(statement)
+                case Block(label=label) if diamond := as_diamond(statement):
+                    self._select(label, diamond)
                 case Block(label=label):
                     self._open(label)
                     with frame.scope():
@@ -139,6 +144,20 @@ class Driver:
             self._region(statement.body)
         code.start(after)
 
+    def _select(self, label: Label, diamond: Diamond) -> None:
+        condition = self.frame.number(diamond.condition)
+        for arm, predicate in ((diamond.if_true, condition), (diamond.if_false, ~condition)):
+            self._nodes.predicate = predicate
+            for node in arm.nodes:
+                self._nodes.emit(node)
+        self._nodes.predicate = None
+        arguments = diamond.if_true.jump.arguments, diamond.if_false.jump.arguments
+        for parameter, *choices in zip(label.parameters, *arguments, strict=True):
+            self.frame.numbers[parameter] = select(condition, *(self._number(parameter, each) for each in choices))
+
+    def _number(self, parameter: Value, argument: Operand | None) -> Any:
+        return self.frame.number(0 if argument is None else argument, dtype_of(parameter))
+
     def _open(self, label: Label) -> None:
         code = self.code
         self._targets[label] = code.label()
@@ -152,20 +171,16 @@ class Driver:
     def _pass(self, parameter: Value, argument: Operand | None) -> None:
         frame, code, slots = self.frame, self.code, self._slots[parameter]
         if isinstance(parameter.type, ScalarType):
-            slots.set(
-                constant(code, 0, parameter.type.dtype)
-                if argument is None
-                else frame.number(argument, parameter.type.dtype)
-            )
+            slots.set(self._number(parameter, argument))
             return
         reference = frame.reference(argument) if isinstance(argument, Value) else Reference("null", "null")
         for key, slot in slots.items():
             if isinstance(key, str):
                 code.store(f"{'i64' if key == 'identity' else 'ptr'} {getattr(reference, key)}", slot)
             else:
-                code.store(
-                    f"i64 {frame.size(getattr(argument.array, key[0])[key[1]]) if is_array(argument) else 0}", slot
-                )  # type: ignore[union-attr]
+                part, axis = key
+                size = getattr(argument.array, part)[axis] if isinstance(argument, Value) else 0
+                code.store(f"i64 {frame.size(size)}", slot)
 
     def _jump(self, label: Label, arguments: list[Operand | None]) -> None:
         frame = self.frame
@@ -240,6 +255,6 @@ class Driver:
         with code.when(code.compare("slt", code.load("i64", frame.fuel), 0), COLD):
             code.store(f"i64 {_FUEL}", frame.fuel)
             code.leave_if(
-                code.compare("ne", code.call("i64", "sot_poll", RUN, attributes="cold"), 0),
+                code.compare("ne", code.call("i64", "sot_poll", RUN), 0),
                 frame.exit_label(loop.snapshot),
             )

@@ -184,24 +184,22 @@ class Frame:
     def check_faults(self, *, read_flags: bool = False) -> None:
         """Exits if NumPy would have warned about the scalar arithmetic since the last check."""
         code, node = self.code, self._watched
+        trail = code.trail
         unchecked, reported = code.take_findings()
         code.is_watching = False
         if not (unchecked or reported or read_flags):
             return
         assert node
-        if self.graph.policy & Fault.UNDER:
-            for value in unchecked:
-                code.do(f"store volatile {value}, ptr {code.slot(value.type)}")
         suspects = [value.is_not_finite() for value in unchecked] + [condition for condition, _ in reported]
         is_suspect = constant(code, read_flags or bool(unchecked and self.graph.policy & Fault.UNDER), BOOL)
         for each in suspects:
             is_suspect |= each
         with code.when(is_suspect.name, COLD):
+            if not read_flags:
+                code.repeat(trail)
             kinds = constant(code, 0, WORD)
             for condition, fault in reported:
                 kinds |= condition.select(kinds.like(fault.value), 0)
             site = f"i64 {self.judge.add(None)}"
-            verdict = code.call(
-                "i64", "sot_scalar_fault", RUN, site, str(kinds), f"i64 {node.muted.value}", attributes="cold"
-            )
+            verdict = code.call("i64", "sot_scalar_fault", RUN, site, str(kinds), f"i64 {node.muted.value}")
             self.exit_if(code.compare("ne", verdict, 0), node)

@@ -55,6 +55,8 @@ class Kernel:
         self._faults = code.slot("i64")
         self._largest_exponents: dict[tuple[str, int], Variable] = {}
 
+        self._scalars = bindings.scalars | self._unfoldable_scalars()
+
         dtypes = [part_dtype(term.dtype) for term in nest.terms]
         self.width = vector_bytes // max(dtype.itemsize for dtype in dtypes)
         moving = [each for each in nest.accesses if each.root and each.strides[-1] != 0]
@@ -68,6 +70,21 @@ class Kernel:
             for each in nest.operations
         ):
             self.width = min(self.width, 2)
+
+    def _unfoldable_scalars(self) -> dict[Scalar, Any]:
+        """Arithmetic on scalars alone would raise no flag if LLVM did it at compile time."""
+        hidden: dict[Scalar, Any] = {}
+        foldable: dict[int, set[Scalar]] = {}  # The terms that read no memory, with the scalars in them.
+        for number, term in enumerate(self.nest.terms):
+            if isinstance(term, Scalar | Access) and term not in self.nest.reads:
+                foldable[number] = {term} if isinstance(term, Scalar) else set()
+            elif isinstance(term, Operation) and all(each in foldable for each in term.operands):
+                foldable[number] = set().union(*(foldable[each] for each in term.operands))
+                for each in sorted(foldable[number] - hidden.keys(), key=self.nest.terms.index) * term.may_fault:
+                    known = self.bindings.scalars.get(each)
+                    value = known or constant(self.code, each.dtype.type(each.operand), each.dtype)
+                    hidden[each] = each_part(Vector.hidden, value)
+        return hidden
 
     @staticmethod
     def shared_axis(nest: Nest) -> int:
@@ -85,13 +102,8 @@ class Kernel:
         code.start(body)
         kept = [axis for axis in range(len(nest.extents) - 1) if not nest.reduced[axis]]
         with self._loops(kept):
-            total = (
-                self._map()
-                if not nest.reduction
-                else self._reduce_inner()
-                if nest.reduced[-1]
-                else self._reduce_outer()
-            )
+            loops = self._map if not nest.reduction else self._reduce_inner if nest.reduced[-1] else self._reduce_outer
+            total = loops()
         faults = self._finish_faults(setup, body)
         code.is_watching = was_watching
         return total, faults
@@ -148,9 +160,9 @@ class Kernel:
             code.is_watching &= self.nest.is_library_loop(term)
             return each_part(code.suspect, loaded)
         if isinstance(term, Scalar):
-            if term not in self.bindings.scalars:
+            if term not in self._scalars:
                 return constant(code, term.dtype.type(term.operand), term.dtype, group.width)
-            return each_part(lambda part: part.spread(group.width), self.bindings.scalars[term])
+            return each_part(lambda part: part.spread(group.width), self._scalars[term])
         if isinstance(term, Access):
             stride = self.bindings.size(term.strides[-1])
             if term.root:
@@ -185,7 +197,9 @@ class Kernel:
 
     def _finish_faults(self, setup: str, body: str) -> str:
         code, done = self.code, self.code.label()
-        is_suspect = constant(code, self._always_reads_flags, DTYPES["?"])
+        # Hidden, because the test of the results is also what keeps a discarded one from being optimised away.
+        always = code.compare("ne", code.hide("i64", "1"), 0) if self._always_reads_flags else "false"
+        is_suspect = Vector(code, DTYPES["?"], 1, always)
         for (char, _), largest in self._largest_exponents.items():
             is_suspect |= (largest.get() >= (0xFFE << 52 if char == "L" else 0xFF << 24)).fold("or")
         if self._always_reads_flags or self._largest_exponents:

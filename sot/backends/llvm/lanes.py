@@ -6,10 +6,11 @@ the results that nothing has passed on are `unchecked`, and testing those finds 
 
 from __future__ import annotations
 
+import re
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +23,13 @@ BOOL, WORD = DTYPES["?"], DTYPES["l"]
 _EXACT = {"fabs", "floor", "ceil", "trunc", "rint", "copysign"}
 _PASSING_ON = {"sqrt", "fmuladd"}
 _PURE = "willreturn memory(none)"
+_OPERAND = re.compile(r"%[\w.]+|0x\w+")
+
+
+class Step(NamedTuple):
+    result: Vector
+    instruction: str | None  # None if it cannot be repeated.
+    operands: tuple[Vector, ...]
 
 
 class Machine(Code):
@@ -32,17 +40,43 @@ class Machine(Code):
         self.is_watching = False
         self.unchecked: dict[str, Vector] = {}
         self.reported: list[tuple[Vector, Fault]] = []
+        self.trail: list[Step] = []
 
-    def suspect(self, result: Vector, *passed_on: Vector) -> Vector:
+    def suspect(self, result: Vector) -> Vector:
         if self.is_watching and result.dtype.kind == "f":
-            for operand in passed_on:
-                self.unchecked.pop(operand.name, None)
             self.unchecked[result.name] = result
+            self.trail.append(Step(result, None, ()))
         return result
+
+    def computed(self, result: Vector, *operands: Vector, passed_on: int | None = None) -> Vector:
+        """Follows the instruction that made `result`. It passes on its first operands, by default all of them."""
+        if self.is_watching and result.dtype.kind == "f":
+            self.follow(result, operands, passed_on)
+        return result
+
+    def follow(self, result: Vector, operands: tuple[Vector, ...], passed_on: int | None = None) -> None:
+        for operand in operands[:passed_on]:
+            self.unchecked.pop(operand.name, None)
+        self.unchecked[result.name] = result
+        self.trail.append(Step(result, self.last_instruction, operands))
+
+    def repeat(self, trail: list[Step]) -> None:
+        """Does scalar arithmetic again where LLVM can neither move nor fold it, so that the flags are its own."""
+        if all(step.instruction for step in trail):
+            self.call("i64", "sot_take_faults")
+        names: dict[str, str] = {}
+        for result, instruction, operands in trail:
+            for operand in operands:
+                if operand.name not in names:
+                    self.do(f"store volatile {operand}, ptr {(slot := self.slot(operand.type))}")
+                    names[operand.name] = self.value(f"load volatile {operand.type}, ptr {slot}")
+            if instruction:
+                names[result.name] = self.value(_OPERAND.sub(lambda found: names[found[0]], instruction))
+                self.do(f"store volatile {result.type} {names[result.name]}, ptr {self.slot(result.type)}")
 
     def take_findings(self) -> tuple[list[Vector], list[tuple[Vector, Fault]]]:
         findings = list(self.unchecked.values()), self.reported
-        self.unchecked, self.reported = {}, []
+        self.unchecked, self.reported, self.trail = {}, [], []
         return findings
 
 
@@ -124,7 +158,7 @@ class Vector:
 
     def _arithmetic(self, operation: str, other: Any) -> Vector:
         other = self._other(other)
-        return self.code.suspect(self._binary("f" * (self.dtype.kind == "f") + operation, other), self, other)
+        return self.code.computed(self._binary("f" * (self.dtype.kind == "f") + operation, other), self, other)
 
     def __add__(self, other: Any) -> Vector:
         return self._arithmetic("add", other)
@@ -136,7 +170,8 @@ class Vector:
         return self._arithmetic("mul", other)
 
     def __truediv__(self, other: Any) -> Vector:
-        return self.code.suspect(self._binary("fdiv", other), self)
+        other = self._other(other)
+        return self.code.computed(self._binary("fdiv", other), self, other, passed_on=1)
 
     def __and__(self, other: Any) -> Vector:
         return self._binary("and", other)
@@ -153,9 +188,11 @@ class Vector:
     def __rshift__(self, other: Any) -> Vector:
         return self._binary("ashr" if self.dtype.kind == "i" else "lshr", other)
 
-    def _passing_on(self, result: Vector) -> Vector:
+    def _passing_on(self, result: Vector, *others: Vector) -> Vector:
         """For an op that cannot fault itself."""
-        return self.code.suspect(result, self) if self.name in self.code.unchecked else result
+        if self.name in self.code.unchecked:
+            self.code.follow(result, (self, *others), passed_on=1)
+        return result
 
     def __neg__(self) -> Vector:
         return self._passing_on(self.made_by(f"fneg {self}")) if self.dtype.kind == "f" else self.like(0) - self
@@ -208,7 +245,7 @@ class Vector:
         if given.kind == dtype.kind == "f":
             if dtype.itemsize > given.itemsize:
                 return self._passing_on(self.made_by(f"fpext {self} to {wanted}", dtype))
-            return self.code.suspect(self.made_by(f"fptrunc {self} to {wanted}", dtype), self)
+            return self.code.computed(self.made_by(f"fptrunc {self} to {wanted}", dtype), self)
         if "f" in (given.kind, dtype.kind):
             operation = f"fpto{sign}i" if given.kind == "f" else f"{sign}itofp"
         else:
@@ -234,13 +271,13 @@ class Vector:
         operands = [self._other(other) for other in others]
         if function in _EXACT or self.dtype.kind != "f":
             result = self._intrinsic(function, *operands)
-            return self._passing_on(result) if self.dtype.kind == "f" else result
+            return self._passing_on(result, *operands) if self.dtype.kind == "f" else result
         if function in _PASSING_ON:
-            return self.code.suspect(self._intrinsic(function, *operands), self, *operands)
+            return self.code.computed(self._intrinsic(function, *operands), self, *operands)
         assert self.width == 1
         name = function + "f" * (self.dtype.itemsize == 4)
         called = self.code.call(self.type, name, str(self), *map(str, operands), attributes=_PURE)
-        return self.code.suspect(Vector(self.code, self.dtype, 1, called))
+        return self.code.computed(Vector(self.code, self.dtype, 1, called), self, *operands, passed_on=0)
 
     def overflows(self, operation: str, other: Any) -> Vector:
         name = f"llvm.{'s' if self.dtype.kind == 'i' else 'u'}{operation}.with.overflow.{suffix(self.dtype, 1)}"
@@ -262,6 +299,11 @@ class Vector:
         second = f"{source[: source.index('>') + 1]} poison" if other is None else str(other)
         mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
         return self.made_by(f"shufflevector {source}, {second}, {mask}", width=len(picks))
+
+    def hidden(self) -> Vector:
+        """The same single number, which LLVM cannot fold."""
+        bits = self.view(np.dtype(f"u{self.dtype.itemsize}")) if self.dtype.kind == "f" else None
+        return Vector(self.code, bits.dtype, 1, self.code.hide(bits.type, bits.name)).view(self.dtype) if bits else self
 
     def spread(self, width: int) -> Vector:
         """A single number in every lane."""

@@ -168,7 +168,9 @@ class _Launch:
         work = sizes.product(nest.extents) * nest.cost
         record = None
         if sizes.interval(work)[1] < _WORTH_SHARING:
-            kernel = self._kernel(code, self.values)
+            # If LLVM saw what the arrays hold, it could do the arithmetic early and raise no flag.
+            hidden = {key: code.hide("ptr", self.values[key]) for key in self.values if isinstance(key, Base)}
+            kernel = self._kernel(code, self.values | hidden if nest.may_fault else self.values)
             total, faults = kernel.emit(0, frame.size(nest.extents[kernel.shared_axis(nest)]))
         else:
             record = self._record()
@@ -184,7 +186,7 @@ class _Launch:
                 site = frame.judge.add(Case(nest, self.layout, overwritten))
                 arguments = f"i64 {site}", f"i64 {faults}", f"ptr {record or self._record()}"
                 frame.exit_if(
-                    code.compare("ne", code.call("i64", "sot_nest_fault", RUN, *arguments, attributes="cold"), 0),
+                    code.compare("ne", code.call("i64", "sot_nest_fault", RUN, *arguments), 0),
                     nest.node,
                 )
         if total is not None and record and nest.node.op.may_fault:

@@ -107,10 +107,11 @@ class Nest:
 
     def needed_for(self, index: int, is_known: Callable[[int], bool]) -> Iterator[int]:
         """The terms to evaluate for one, in order."""
-        needed = {index}
-        for number in range(index, -1, -1):
-            term = self.terms[number]
-            if number in needed and isinstance(term, Operation) and not is_known(number):
+        needed, pending = {index}, [index]
+        while pending:
+            term = self.terms[number := pending.pop()]
+            if isinstance(term, Operation) and not is_known(number):
+                pending += set(term.operands) - needed
                 needed.update(term.operands)
         return iter(sorted(needed))
 

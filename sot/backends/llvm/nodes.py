@@ -43,6 +43,7 @@ _CALL_FUEL = 2000
 class NodeEmitter:
     def __init__(self, frame: Frame, boxer: Boxer) -> None:
         self.frame, self.code, self.boxer = frame, frame.code, boxer
+        self.predicate: Vector | None = None  # Set for nodes that run whether or not their branch is taken.
         # Arrays that may share memory get one class, and LLVM is told that different classes never do.
         self._classes: list[set[Value]] = []
         for node in nodes(frame.graph.body):
@@ -94,9 +95,7 @@ class NodeEmitter:
             case CheckIndex():
                 return self._check_index(node)
             case CheckedArithmetic():
-                left, right = map(frame.number, operands)
-                frame.exit_if(left.overflows(op.operation, right).name, node)
-                return left.made_by(f"{op.operation} nsw {left}, {right.name}")
+                return self._checked(node, op.operation)
             case Load():
                 return memory.load(code, self._element(node, 1), dtype_of(operands[0]), tag=self._tag(node))
             case Store():
@@ -120,6 +119,18 @@ class NodeEmitter:
         assert loop
         call_inner_loop(code, loop, places, [1], [each.itemsize for each in (*op.inputs, dtype)])
         return each_part(code.suspect, memory.load(code, places[-1], dtype))
+
+    def _checked(self, node: Node, operation: str) -> Vector:
+        left, right = map(self.frame.number, node.operands)
+        overflows = left.overflows(operation, right).name
+        if not self.predicate:
+            self.frame.exit_if(overflows, node)
+        else:
+            with self.code.when(overflows, COLD):
+                self.code.do('call void asm sideeffect "", ""() memory(inaccessiblemem: readwrite)')  # Keeps it cold.
+                self.frame.exit_if(self.predicate.name, node)
+        result: Vector = left.made_by(f"{operation} {'' if self.predicate else 'nsw '}{left}, {right.name}")
+        return result
 
     def _check_index(self, node: Node) -> Vector | None:
         code = self.code

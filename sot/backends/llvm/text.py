@@ -8,6 +8,14 @@ from contextlib import contextmanager
 COLD, HOT = "!prof !0", "!prof !1"
 _WEIGHTS = ['!{!"branch_weights", i32 1, i32 100000}', '!{!"branch_weights", i32 100000, i32 1}']
 
+# These leave arrays alone, so values can stay in registers across a call that is hardly ever made.
+_RUNTIME_ATTRIBUTES = {
+    "sot_poll": "cold memory(inaccessiblemem: readwrite)",
+    "sot_scalar_fault": "cold memory(inaccessiblemem: readwrite)",
+    "sot_take_faults": "memory(read, inaccessiblemem: readwrite)",
+    "sot_nest_fault": "cold memory(read, inaccessiblemem: readwrite)",
+}
+
 Word = int | str  # An i64: a constant or a register.
 
 
@@ -73,6 +81,14 @@ class Code:
         self._lines.append(f"  %v{self._count} = {instruction}")
         return f"%v{self._count}"
 
+    @property
+    def last_instruction(self) -> str:
+        return self._lines[-1].partition(" = ")[2]
+
+    def hide(self, type: str, value: str) -> str:
+        """The same integer or pointer, about which LLVM knows nothing."""
+        return self.value(f'call {type} asm "", "=r,0"({type} {value}) memory(none) nounwind willreturn')
+
     def slot(self, type: str, initial: str | None = None, align: int | None = None) -> str:
         self._count += 1
         self._slots.append(f"  %v{self._count} = alloca {type}" + (f", align {align}" if align else ""))
@@ -93,7 +109,7 @@ class Code:
     def call(self, result: str, name: str, *arguments: str, attributes: str = "") -> str:
         """Each argument comes with its type."""
         types = [each[: each.index(">") + 1] if each[0] == "<" else each.split()[0] for each in arguments]
-        self.module.declare(name, result, types, attributes)
+        self.module.declare(name, result, types, attributes or _RUNTIME_ATTRIBUTES.get(name, ""))
         text = f"call {result} @{name}({', '.join(arguments)})"
         if result != "void":
             return self.value(text)

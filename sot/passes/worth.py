@@ -1,0 +1,47 @@
+"""How much a graph stands to save, against the cost of entering it.
+
+The unit is one NumPy call on a small array, about a quarter of a microsecond. A graph break and the way back
+into compiled code cost about two.
+"""
+
+from __future__ import annotations
+
+import math
+
+from sot.ir import sizes
+from sot.ir.graph import Graph, Loop, Node, Region, Value, is_array, nodes, statements
+from sot.ir.types import ScalarType
+from sot.ops.primitives import Unbox
+
+_ELEMENTS_PER_CALL = 4000
+_VIEW, _ELEMENT_ACCESS, _NUMPY_SCALAR_OP, _PYTHON_OP = 0.4, 0.2, 0.125, 0.05
+_ITERATION = 0.1
+_CALL_INTO_PYTHON = -0.25  # Boxing its arguments makes it dearer than in CPython.
+
+
+def _saving(node: Node) -> float:
+    arrays = [each for each in (node.result, *node.operands) if isinstance(each, Value) and is_array(each)]
+    if node.op.is_opaque:
+        return 0 if isinstance(node.op, Unbox) else _CALL_INTO_PYTHON
+    if node.op.is_view:
+        return _VIEW
+    if node.op.makes_loops or is_array(node.result):
+        return 1 + max(sizes.estimate(each.array.size) for each in arrays) // _ELEMENTS_PER_CALL
+    kind = node.result and node.result.type
+    return (
+        _ELEMENT_ACCESS
+        if arrays
+        else _NUMPY_SCALAR_OP
+        if isinstance(kind, ScalarType) and not kind.is_python
+        else _PYTHON_OP
+    )
+
+
+def _total(region: Region) -> float:
+    return sum(map(_saving, nodes(region)))
+
+
+def graph_size(graph: Graph) -> float:
+    """A loop that saves anything in each iteration has no limit."""
+    loops = (each for each in statements(graph.body) if isinstance(each, Loop) and each.repeats)
+    return math.inf if any(_total(loop.body) + _ITERATION > 0 for loop in loops) else max(_total(graph.body), 0)

@@ -1,0 +1,113 @@
+"""Fusion must pay, and must never be seen."""
+
+import numpy as np
+import pytest
+from harness import check, check_calls, ramp
+
+import sot
+from sot.backends.llvm import engine
+
+
+def llvm_text(function, *args):
+    (graph,) = sot.explain(function, *args).graphs
+    return engine.lower(graph).frame.module.text()
+
+
+def allocations(function, *args):
+    return llvm_text(function, *args).count("call ptr @sot_allocate")
+
+
+def helper(x):
+    return np.exp(-x * x)
+
+
+def test_a_chain_across_calls_and_views_allocates_only_its_result():
+    assert allocations(lambda a, b: (helper(a) * b.T + 1.0).T - 2.0, ramp(300, 300), ramp(300, 300)) == 1
+
+
+def test_a_reduction_of_an_outer_product_has_no_large_temporary():
+    assert allocations(lambda x: np.abs(x[:, None] - x).min(axis=1), ramp(2000)) == 1
+
+
+def test_a_stencil_into_another_array_allocates_nothing():
+    def stencil(a, b):
+        b[1:-1] = a[:-2] + a[2:]
+
+    assert allocations(stencil, ramp(5000), ramp(5000)) == 0
+
+
+def test_costly_work_is_not_repeated_under_a_broadcast():
+    assert allocations(lambda a, x: a * np.exp(x), ramp(300, 300), ramp(300)) == 2
+
+
+def test_large_nests_are_vectorised_and_shared():
+    text = llvm_text(lambda a: a * 2.0, ramp(1_000_000))
+    assert "fmul <" in text and "@sot_spread" in text
+
+
+def test_a_temporary_is_computed_before_its_operand_is_overwritten():
+    def function(a, b):
+        doubled = a * 2.0
+        alias = a[::-1]
+        alias[...] = b
+        return doubled + a
+
+    shared = ramp(40)
+    check_calls(function, [(ramp(40), ramp(40) + 1), (shared, shared)])
+
+
+def test_an_exit_remakes_a_temporary_that_was_never_stored():
+    def function(a, out, k):
+        shifted = (a + 1).T
+        out[0] = 5
+        try:
+            out[1] = out[k]
+        except IndexError:
+            return shifted, shifted.base
+        return shifted * 2
+
+    ints = ramp(20, 30, dtype=int)
+    check_calls(function, [(ints, np.zeros(3), np.int64(k)) for k in (2, 7, 1)])
+
+
+@pytest.mark.parametrize("size", [6, 50, 700])
+@pytest.mark.parametrize("shift", [0, 1, -1, 3])
+def test_carried_arrays_that_turn_out_to_overlap(size, shift):
+    def function(memory, other, shift, steps):
+        source, target = other[4:-4, ::2], memory[4:-4, ::2]
+        for _ in range(steps):
+            target[...] = source * 0.5 + target
+            source = memory[4 + shift : len(memory) - 4 + shift, ::2]
+
+    check(function, ramp(size + 8, size), ramp(size + 8, size) + 1, np.int64(shift), 3)
+
+
+def test_rows_of_one_matrix_need_no_copy():
+    def function(a, i, j):
+        a[i] += a[j] * 2.0
+
+    assert allocations(function, ramp(4, 500), np.int64(1), np.int64(2)) == 0
+    check_calls(function, [(ramp(4, 500), np.int64(i), np.int64(j)) for i, j in [(1, 2), (2, 2), (-2, 2)]])
+
+
+@pytest.mark.parametrize("count", [0, 1, 9])
+def test_a_recurrence_through_memory(count):
+    def function(a, b, count):
+        for i in range(1, count):
+            a[i] = a[i - 1] * 0.5 + b[i - 1]
+        for i in range(1, count):
+            a[i] = a[i - 1] + 1.0
+            b[i] = 7.0
+
+    shared = ramp(count)
+    check_calls(function, [(ramp(count), ramp(count), count), (shared, shared, count), (ramp(12), ramp(12), 12)])
+
+
+def test_overflow_on_the_branch_not_taken_is_not_an_exit():
+    def function(n, steps):
+        for _ in range(steps):
+            n = n // 2 if n % 2 == 0 else 3 * n + 1
+        return n
+
+    assert check(function, 2**62, 70, backends=["llvm"]).translations == 1
+    check(function, 2**62 + 1, 70, breaks=None)
