@@ -94,6 +94,8 @@ def as_axis(g: Builder, candidate: Any, rank: int) -> int:
 def as_axes(g: Builder, candidate: Any, rank: int) -> tuple[int, ...]:
     if candidate is None:
         return tuple(range(rank))
+    if isinstance(candidate, list):
+        raise NotNative("only some functions take a list of axes")
     axes = [g.constant(size, "an axis") for size in as_sizes(g, candidate)]
     if not all(-rank <= axis < rank for axis in axes) or len({axis % rank for axis in axes}) < len(axes):
         raise NotNative("an axis is out of range or repeated")

@@ -11,13 +11,16 @@ from sot.ir import sizes
 from sot.ir.builder import Builder
 from sot.ir.graph import Operand, Value, is_array, type_of
 from sot.ir.sizes import Expr
-from sot.ir.types import BOOL, DTYPES, SCALAR_TYPES, ArrayType, DType, ScalarType
+from sot.ir.types import BOOL, DTYPES, FLOAT, SCALAR_TYPES, ArrayType, DType, ScalarType
+from sot.ops import elementwise as ew
 from sot.ops.arguments import as_dtype, as_size, is_constant, is_python_number, need_array, need_flag, need_operand
-from sot.ops.layout import copy_order
-from sot.ops.primitives import Convert, Load, dtype_of
+from sot.ops.layout import copy_order, iteration_order
+from sot.ops.primitives import Convert, Load, Map, Semantics, dtype_of
 from sot.ops.registry import NotNative, implements
 from sot.utils.errors import raises
 
+_EXACT_AS_FLOAT = 2**53
+_INEXACT = "an integer is too large to be a float exactly"
 _PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 
 
@@ -37,10 +40,20 @@ def only_element(g: Builder, operand: Operand) -> Operand:
     return g.value(Load(), [operand, *[0] * kind.rank], SCALAR_TYPES[kind.dtype.type])
 
 
+def require_exact_as_float(g: Builder, operand: Operand) -> None:
+    if isinstance(operand, int) and abs(operand) > _EXACT_AS_FLOAT:
+        raise NotNative(_INEXACT)
+    if isinstance(operand, Expr):
+        for margin in (_EXACT_AS_FLOAT - operand, _EXACT_AS_FLOAT + operand):
+            g.require(margin, _INEXACT)
+
+
 def check_fits(g: Builder, operand: Operand, dtype: DType) -> None:
     """A Python number that NumPy would reject, or warn about, as a `dtype` is left to NumPy."""
     if not is_python_number(operand):
         return
+    if dtype.char in "fF":
+        require_exact_as_float(g, operand)  # Some of NumPy's functions round it twice, and some once.
     if isinstance(operand, Expr) and dtype.kind in "iu":
         limits = np.iinfo(dtype)
         failure = f"a Python integer does not fit {dtype}"
@@ -62,7 +75,7 @@ def constant_of(number: Any, dtype: DType) -> np.generic:
 
 
 def cast(g: Builder, operand: Operand, dtype: DType, order: Sequence[int] | None = None) -> Operand:
-    """An array or NumPy scalar of this dtype. With an `order`, an array is copied in any case."""
+    """An array or NumPy scalar of this dtype. An array is laid out as by a ufunc, or else copied in this `order`."""
     kind = type_of(operand)
     given = dtype_of(operand)
     if given.kind == "c" and dtype.kind not in "cb":
@@ -70,36 +83,45 @@ def cast(g: Builder, operand: Operand, dtype: DType, order: Sequence[int] | None
     if isinstance(kind, ArrayType):
         if order is None and given.char == dtype.char:
             return operand
-        layout = copy_order(kind, "K", kind.rank) if order is None else order
+        layout = iteration_order([operand], kind.rank) if order is None else order
         return g.value(Convert(given, dtype), [operand], ArrayType.dense(dtype, kind.shape, layout))
     if kind == SCALAR_TYPES[dtype.type]:
         return operand
+    check_fits(g, operand, dtype)
     if is_constant(operand):
         return constant_of(operand, dtype)
-    check_fits(g, operand, dtype)
     return g.value(Convert(given, dtype), [operand], SCALAR_TYPES[dtype.type])
 
 
 def cast_for_store(g: Builder, operand: Operand, dtype: DType) -> Operand:
     """A scalar is stored through a Python int, which unlike a cast must fit."""
-    if not is_array(operand) and dtype.kind in "iu" and dtype_of(operand).kind in "iu":
-        operand = (
-            operand if np.can_cast(dtype_of(operand), dtype) and not is_python_number(operand) else _as_int(g, operand)
-        )
+    given = dtype_of(operand)
+    if not is_array(operand) and dtype.kind in "iu" and given.kind != "c" and not np.can_cast(given, dtype):
+        operand = to_python(g, operand, int)
     return cast(g, operand, dtype)
 
 
-def _as_int(g: Builder, operand: Any) -> Operand:
-    return int(operand) if is_constant(operand) else as_size(g, operand)
+def _truncate(g: Builder, number: Operand) -> Expr:
+    doubles = (DTYPES["d"],) * 2
+    magnitude = g.value(Map(ew.ABSOLUTE, doubles[:1], Semantics.PYTHON), [number], FLOAT)
+    fits = g.value(Map(ew.LESS, doubles, Semantics.PYTHON), [magnitude, 2.0**63], BOOL)
+    g.check(fits, "the float is not a 64-bit integer")
+    convert = Convert(dtype_of(number), DTYPES["l"], is_checked=True)
+    return g.integer(convert, [number], sizes.INT64_MIN, sizes.INT64_MAX)
 
 
 def to_python(g: Builder, operand: Operand, cls: type) -> Operand:
-    """A scalar as a Python number of a type that is at least as wide in kind."""
+    """A scalar as a Python number of this type. Only a real number may become an int or a float."""
     if is_constant(operand):
-        number: Operand = cls(operand)
+        try:
+            number: Operand = cls(operand)
+        except (OverflowError, ValueError) as error:
+            raise raises(str(error)) from None
         return number
     if type_of(operand) == ScalarType(cls):
         return operand
+    if cls is int and dtype_of(operand).kind == "f":
+        return _truncate(g, operand)
     if cls is int:
         return as_size(g, to_python(g, operand, bool) if dtype_of(operand).kind == "b" else operand)
     return g.value(Convert(dtype_of(operand), np.dtype(cls)), [operand], ScalarType(cls))

@@ -9,7 +9,7 @@ import numpy as np
 from sot.ir.builder import Builder
 from sot.ir.graph import Operand, Value
 from sot.ir.types import DTYPES
-from sot.ops.arguments import as_dtype, as_size, is_integer, is_python_number
+from sot.ops.arguments import as_dtype, as_size, is_integer, is_python_number, need_operand, shape_of
 from sot.ops.casts import cast
 from sot.ops.creation import as_array, count
 from sot.ops.registry import NotNative, implements
@@ -40,13 +40,14 @@ def arange(g: Builder, *bounds: Any, dtype: Any = None) -> Operand:
 def clip(g: Builder, a: Any, a_min: Any, a_max: Any) -> Value:
     result = as_array(g, a)
     limits = [(ufunc, limit) for ufunc, limit in ((np.maximum, a_min), (np.minimum, a_max)) if limit is not None]
-    if not limits or any(isinstance(limit, list | tuple) for _, limit in limits):
+    if not limits:
         raise NotNative("clip needs a limit")
-    dtype = common_dtype(result, *(limit for _, limit in limits))
+    dtype = common_dtype(result, *(need_operand(limit) for _, limit in limits))
     if dtype.kind == "c":
         raise NotNative("complex numbers are clipped by NumPy")
     clipped = cast(g, result, dtype)
+    keeps_sign_of_zero = len(limits) == 2 and not any(shape_of(need_operand(limit)) for _, limit in limits)
     for ufunc, limit in limits:
-        clipped = apply(g, ufunc, limit, clipped) if len(limits) == 2 else apply(g, ufunc, clipped, limit)
+        clipped = apply(g, ufunc, limit, clipped) if keeps_sign_of_zero else apply(g, ufunc, clipped, limit)
     assert isinstance(clipped, Value)
     return clipped

@@ -120,7 +120,7 @@ def _from_literal(g: Builder, literal: Any, dtype: Any, order: Any) -> Value:
     if any(type(leaf) is int and not sizes.fits_int64(leaf) for leaf in leaves):
         raise NotNative("an integer does not fit 64 bits")
     element = as_dtype(dtype, as_dtype(np.result_type(*dict.fromkeys(map(dtype_of, leaves)))))
-    result = empty(g, (*outer, *inner), element, "F" if order == "F" else "C")
+    result = empty(g, (*outer, *inner), element, "C" if order in ("K", "A") else order)
     converted = [cast_for_store(g, leaf, element) for leaf in leaves]
     with g.initialising():
         for index, leaf in zip(itertools.product(*map(range, outer)), converted, strict=True):

@@ -22,7 +22,9 @@ from sot.utils.errors import BreakGraphError, Reason
 
 IN_PLACE = {
     getattr(operator, f"i{name.rstrip('_')}"): getattr(operator, name)
-    for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and_", "or_", "xor", "lshift", "rshift", "matmul")
+    for name in (
+        "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and_", "or_", "xor", "lshift", "rshift", "matmul",
+    )
 }  # fmt: skip
 
 _UFUNC_METHODS: dict[str, Rule] = {"reduce": reductions.reduce, "outer": products.outer_ufunc}

@@ -123,6 +123,7 @@ def _floor_divmod(a: Lanes, b: Lanes, *, overflow_warns: bool) -> tuple[Lanes, L
 
 def _divide_complex(a: Complex, b: Complex) -> Complex:
     """Smith's method, with the operands of each case chosen first so that the other case cannot fault."""
+    b.is_nan().report(Fault.INVALID)  # NumPy's comparison of the parts signals.
     real_larger = b.real.apply("fabs") >= b.imag.apply("fabs")
     large, small = real_larger.select(b.real, b.imag), real_larger.select(b.imag, b.real)
     by_zero = large.equals(0) & real_larger
@@ -209,6 +210,7 @@ define(np.fabs, faults="", f=calling("fabs"))
 define(np.copysign, faults="", f=calling("copysign"))
 define(np.signbit, faults="", f=lambda a: a.view(np.dtype(f"i{a.dtype.itemsize}")) < 0)
 
+_ufunc: np.ufunc
 for _ufunc in (np.floor, np.ceil, np.trunc, np.rint):
     define(_ufunc, faults="", biu=_same, f=calling(_ufunc.__name__))
 for _ufunc in (np.deg2rad, np.radians):

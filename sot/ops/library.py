@@ -213,14 +213,19 @@ def _try_on_stand_ins(behaviour: Behaviour, op: Call, arguments: _Arguments) -> 
     raise unsupported(f"the result of {behaviour.name} is unknown, because a trial call raised {failure!r}")
 
 
+def _unbox_object(g: Builder, source: Sequence[Operand], cls: type) -> Value:
+    value = unbox(g, source, ObjectType(cls))
+    assert isinstance(value, Value)
+    return value
+
+
 def _unboxer(g: Builder, example: Any, guess: Callable[[Sequence[int]], Sequence[Size | None]]) -> Callable[..., Any]:
     """Checks now that results like `example` are supported, and returns what unboxes one."""
     if isinstance(example, tuple):
         parts = [_unboxer(g, part, guess) for part in example]
 
         def unbox_items(*source: Operand) -> Any:
-            value = unbox(g, source, ObjectType(type(example)))
-            assert isinstance(value, Value)
+            value = _unbox_object(g, source, type(example))
             g.check(g.compare(length(g, value), "==", len(parts)), "the result has another length", speculative=True)
             items = tuple(part(value, index) for index, part in enumerate(parts))
             return items if type(example) is tuple else Record(value, type(example), items)
@@ -228,13 +233,13 @@ def _unboxer(g: Builder, example: Any, guess: Callable[[Sequence[int]], Sequence
         return unbox_items
     if type(example) is list:
         item = type_of_example(example[0]) if example else None
-        return lambda *source: GrowingList(unbox(g, source, ObjectType(list)), item)  # type: ignore[arg-type]
+        return lambda *source: GrowingList(_unbox_object(g, source, list), item)
     kind = type_of_example(example)
     if kind is None:
         raise BreakGraphError(
             Reason.UNSUPPORTED_VALUE, f"a result of type {getattr(example, 'dtype', type(example).__name__)}"
         )
-    return lambda *source: unbox(g, source, kind, guess(kind.shape) if isinstance(kind, ArrayType) else ())
+    return lambda *source: unbox(g, source, kind, guess(example.shape) if isinstance(kind, ArrayType) else ())
 
 
 def length(g: Builder, sequence: Value) -> Expr:
@@ -252,10 +257,9 @@ def call_library(g: Builder, behaviour: Behaviour, args: Sequence[Any], kwargs: 
     written = tuple(target.position for target in targets if isinstance(target, Slot))
     if len(written) < len(targets) or any(each in arguments.items for each in (arguments.operands[i] for i in written)):
         raise unsupported(f"{behaviour.name} writes to something that is not an array")
-    op = Call(behaviour.function, positional, keywords, written, behaviour.is_ordered)
+    is_fresh = behaviour.is_fresh and not written and "copy" not in kwargs
+    op = Call(behaviour.function, positional, keywords, written, behaviour.is_ordered, is_fresh)
     example, shrunk = _try_on_stand_ins(behaviour, op, arguments)
-    is_fresh = behaviour.is_fresh and not written
-    op = replace(op, is_fresh=is_fresh)
     if example is None:
         g.emit(op, arguments.operands, None)
         return None

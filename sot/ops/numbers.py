@@ -19,13 +19,12 @@ from sot.ir.sizes import INT64_MAX, INT64_MIN, Expr, Size
 from sot.ir.types import DTYPES, SCALAR_TYPES
 from sot.ops import elementwise as ew
 from sot.ops.arguments import as_size, is_constant, is_number, is_python_number, need_operand
-from sot.ops.casts import element_of, to_python, truth
-from sot.ops.primitives import CheckedArithmetic, Convert, Map, Semantics, dtype_of
+from sot.ops.casts import element_of, require_exact_as_float, to_python, truth
+from sot.ops.primitives import CheckedArithmetic, Map, Semantics, dtype_of
 from sot.ops.registry import NotNative, implements
 from sot.ops.ufuncs import OPERATORS
 
 _MAX_TERMS = 8
-_EXACT_AS_FLOAT = 2**53
 _BY_ZERO = "division by zero"
 _INT = DTYPES["l"]
 
@@ -36,8 +35,15 @@ _SIZE_COMPARISONS = {
 }  # fmt: skip
 
 
-def emit(g: Builder, function: ew.Elementwise, operands: Sequence[Operand], work_in: type, result: type) -> Value:
-    op = Map(function, (np.dtype(work_in),) * len(operands), Semantics.PYTHON)
+def emit(
+    g: Builder,
+    function: ew.Elementwise,
+    operands: Sequence[Operand],
+    work_in: type,
+    result: type,
+    may_raise: bool = False,
+) -> Value:
+    op = Map(function, (np.dtype(work_in),) * len(operands), Semantics.PYTHON, may_raise=may_raise)
     return g.value(op, operands, SCALAR_TYPES[result])
 
 
@@ -75,6 +81,9 @@ def _checked(g: Builder, operation: str, left: Size, right: Size) -> Size:
     low, high = sizes.interval(exact)
     if low > INT64_MAX or high < INT64_MIN:
         raise NotNative("an integer does not fit 64 bits")
+    # A multiple stops short of the limits, which often proves that adding a little to it is safe.
+    unit = math.gcd(*(factor for _, factor in sizes.terms(exact)))
+    low, high = max(low, -(-INT64_MIN // unit * unit)), min(high, INT64_MAX // unit * unit)
     result = g.integer(CheckedArithmetic(operation), [left, right], low, high)
     symbol = next(sizes.atoms(result))
     symbol.lower_bounds = symbol.upper_bounds = (exact,)
@@ -126,7 +135,7 @@ def _shift(g: Builder, function: Any, left: Size, right: Size) -> Size:
     g.require(right, "the shift is negative")
     if function is operator.rshift:
         if isinstance(right, int) and right < 63:
-            return left // 2**right
+            return left // (1 << right)
         low, high = sizes.interval(left)
         return _emit_int(g, ew.RIGHT_SHIFT, [left, right], min(low, 0), max(high, 0))
     g.require(62 - right, "an integer does not fit 64 bits")
@@ -147,12 +156,6 @@ def _int_power(g: Builder, base: Size, exponent: Size) -> Operand:
     return result
 
 
-def _require_exact_as_float(g: Builder, operand: Operand) -> None:
-    if isinstance(operand, int | Expr):
-        for margin in (_EXACT_AS_FLOAT - operand, _EXACT_AS_FLOAT + operand):
-            g.require(margin, "an integer is too large to be a float exactly")
-
-
 def _on_ints(g: Builder, function: Any, operands: list[Size]) -> Operand:
     left, right = operands[0], operands[-1]
     if function in _SIZE_COMPARISONS:
@@ -166,8 +169,8 @@ def _on_ints(g: Builder, function: Any, operands: list[Size]) -> Operand:
     if function in (operator.lshift, operator.rshift):
         return _shift(g, function, left, right)
     if function is operator.truediv:
-        _require_exact_as_float(g, left)
-        _require_exact_as_float(g, right)
+        require_exact_as_float(g, left)
+        require_exact_as_float(g, right)
         return _on_floats(g, function, [left, right])
     if function is operator.pow:
         return _int_power(g, left, right)
@@ -179,12 +182,16 @@ def _on_ints(g: Builder, function: Any, operands: list[Size]) -> Operand:
     return negated if function is operator.neg else sizes.maximum(left, negated)
 
 
-def _check_finite_result(g: Builder, result: Value, operands: Sequence[Operand], cls: type = float) -> Value:
+def _emit_finite(
+    g: Builder, function: ew.Elementwise, operands: Sequence[Operand], work_in: type = float, cls: type = float
+) -> Value:
     """Python raises where a finite input overflows, and where a number turns into NaN."""
+    result = emit(g, function, operands, work_in, cls, may_raise=True)
     is_fine: Operand = emit(g, ew.ISFINITE, [result], cls, bool)
-    for operand in operands:
+    # Python versions differ in how complex NaNs pass through, so CPython handles those.
+    for operand in dict.fromkeys(operands if work_in is float else ()):
         if isinstance(operand, Value):
-            is_fine = emit(g, ew.BITWISE_OR, [is_fine, emit(g, ew.ISNAN, [operand], cls, bool)], bool, bool)
+            is_fine = emit(g, ew.BITWISE_OR, [is_fine, emit(g, ew.ISNAN, [operand], float, bool)], bool, bool)
     g.check(is_fine, "the result is out of range")
     return result
 
@@ -193,7 +200,7 @@ def _on_floats(g: Builder, function: Any, operands: list[Operand]) -> Operand:
     elementwise = OPERATORS[function]
     if function in _SIZE_COMPARISONS:
         for operand in operands:
-            _require_exact_as_float(g, operand)
+            require_exact_as_float(g, operand)
         return emit(g, elementwise, operands, float, bool)
     if "f" not in elementwise.formulas and not elementwise.inner_loop((DTYPES["d"],) * 2, DTYPES["d"]):
         raise NotNative("floats have no such operator")
@@ -203,23 +210,22 @@ def _on_floats(g: Builder, function: Any, operands: list[Operand]) -> Operand:
         return emit(g, elementwise, operands, float, float)
     base = to_python(g, operands[0], float)
     if is_constant(operands[1]) and operands[1] == 2:
-        return _check_finite_result(g, emit(g, ew.MULTIPLY, [base, base], float, float), [base])
-    return _check_finite_result(g, emit(g, _MATH[math.pow], [base, operands[1]], float, float), [base])
+        return _emit_finite(g, ew.MULTIPLY, [base, base])
+    return _emit_finite(g, _MATH[math.pow], [base, operands[1]])
 
 
 def _on_complex(g: Builder, function: Any, operands: list[Operand]) -> Operand:
     if function in (operator.eq, operator.ne):
         for operand in operands:
-            _require_exact_as_float(g, operand)
+            require_exact_as_float(g, operand)
         return emit(g, OPERATORS[function], operands, complex, bool)
     if function is operator.abs:
-        return _check_finite_result(g, emit(g, ew.ABSOLUTE, operands, complex, float), [])
+        return _emit_finite(g, ew.ABSOLUTE, operands, complex, float)
     if function is operator.pow and is_constant(operands[1]) and operands[1] == 2:
         function, operands = operator.mul, [operands[0]] * 2
     if function not in (operator.add, operator.sub, operator.mul, operator.truediv, operator.neg, operator.pos):
         raise NotNative("this complex operator")
-    # Python versions differ in how infinities and NaNs pass through, so CPython handles those.
-    return _check_finite_result(g, emit(g, OPERATORS[function], operands, complex, complex), [], complex)
+    return _emit_finite(g, OPERATORS[function], operands, complex, complex)
 
 
 def apply_operator(g: Builder, function: Any, *operands: Operand) -> Operand:
@@ -251,12 +257,7 @@ def to_float(g: Builder, x: Any, /) -> Operand:
 
 @implements(int)
 def to_int(g: Builder, x: Any, /) -> Operand:
-    number = _real_number(g, x)
-    if dtype_of(number).kind != "f":
-        return to_python(g, number, int)
-    magnitude = emit(g, ew.ABSOLUTE, [number], float, float)
-    g.check(emit(g, ew.LESS, [magnitude, 2.0**63], float, bool), "the float is not a 64-bit integer")
-    return g.integer(Convert(dtype_of(number), _INT, is_checked=True), [number], INT64_MIN, INT64_MAX)
+    return to_python(g, _real_number(g, x), int)
 
 
 @implements(complex)
@@ -299,8 +300,7 @@ def _math_function(name: str, arity: int, formula: ew.Formula, result: type = fl
         operands = [to_float(g, argument) for argument in arguments]
         if name == "sqrt":
             g.check(emit(g, ew.LESS, [operands[0], 0.0], float, bool), "math domain error", truth=False)
-        value = emit(g, elementwise, operands, float, result)
-        return _check_finite_result(g, value, operands) if may_raise else value
+        return _emit_finite(g, elementwise, operands) if may_raise else emit(g, elementwise, operands, float, result)
 
 
 for _name in (

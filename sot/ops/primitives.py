@@ -15,9 +15,9 @@ from sot.ops.spelling import dtype_source, function_source, shape_source
 
 
 def size_operands(node: Node, start: int) -> list[Size]:
-    found = node.operands[start:]
-    assert all(isinstance(size, int | Expr) for size in found)
-    return list(found)  # type: ignore[arg-type]
+    found = [size for size in node.operands[start:] if isinstance(size, int | Expr)]
+    assert len(found) == len(node.operands) - start
+    return found
 
 
 def array_operand(node: Node, index: int = 0) -> Value:
@@ -54,6 +54,11 @@ class Map(Op):
     semantics: Semantics = Semantics.UFUNC
     narrows: bool = False  # Converting an operand may overflow.
     alias: str = ""  # What a warning calls it, if it is a part of another function.
+    may_raise: bool = False  # In Python, where machine code gives an infinity or a NaN for the next check to find.
+
+    @property
+    def is_check(self) -> bool:
+        return self.may_raise
 
     @property
     def may_fault(self) -> bool:
@@ -102,8 +107,11 @@ class Convert(Op):
             is_cast = isinstance(given, ScalarType) and not given.is_python and not kind.is_python
             return f"{operand}.astype({kind})" if is_cast else f"{kind}({operand})"
         assert isinstance(kind, ArrayType)
-        order = "C" if kind.is_dense() else "F" if kind.is_dense(range(kind.rank)[::-1]) else "K"
-        return f"{operand}.astype({dtype_source(kind.dtype)}, order={order!r})"
+        dtype, axes = dtype_source(kind.dtype), range(kind.rank)
+        order = "C" if kind.is_dense() else "F" if kind.is_dense(axes[::-1]) else "K"
+        if order != "K" or kind.is_dense(array_operand(node).array.order):
+            return f"{operand}.astype({dtype}, order={order!r})"
+        return f"{operand}.transpose({kind.order}).astype({dtype}, 'C').transpose({tuple(map(kind.order.index, axes))})"
 
 
 def _creation_source(function: str, kind: ArrayType, name: Namer, *fill: str) -> str:
@@ -259,7 +267,8 @@ class Slice(Window):
         return f"{name(base)}[{', '.join(items)}]"
 
     def __str__(self) -> str:
-        return f"slice[{', '.join('_' if axis is None else f'{axis}:{step}' for axis, step in zip(self.axes, self.steps, strict=True))}]"
+        items = ("_" if axis is None else f"{axis}:{step}" for axis, step in zip(self.axes, self.steps, strict=True))
+        return f"slice[{', '.join(items)}]"
 
 
 @dataclass(frozen=True)
@@ -318,7 +327,8 @@ class CheckedArithmetic(Op):
 
     def source(self, node: Node, name: Namer) -> str:
         left, right = (text if " " not in text else f"({text})" for text in map(name, node.operands))
-        return f"{left} {dict(add='+', sub='-', mul='*')[self.operation]} {right}"
+        symbol = {"add": "+", "sub": "-", "mul": "*"}[self.operation]
+        return f"{left} {symbol} {right}"
 
     def __str__(self) -> str:
         return f"checked_{self.operation}"

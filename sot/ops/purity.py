@@ -18,12 +18,14 @@ from sot.ops.primitives import dtype_of
 
 _PURE_MODULES = ("numpy", "numpy.linalg", "numpy.fft", "scipy.special", "scipy.linalg", "math", "cmath")
 
-# Input and output, global state, and results that point into memory in ways that a graph cannot follow.
+# Input and output, global state, changes that no argument shows, and results that point into memory in ways
+# that a graph cannot follow.
 _IMPURE = frozenset({
     "load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "frombuffer", "from_dlpack", "save", "savetxt", "savez",
     "savez_compressed", "seterr", "seterrcall", "geterr", "geterrcall", "setbufsize", "getbufsize", "info",
     "set_printoptions", "get_printoptions", "printoptions", "show_config", "show_runtime", "test", "get_include",
-    "nested_iters", "array2string", "array_repr", "array_str", "broadcast_arrays", "nan_to_num",
+    "nested_iters", "array2string", "array_repr", "array_str", "broadcast_arrays", "nan_to_num", "call", "delitem",
+    "clarkson_woodruff_transform",
 })  # fmt: skip
 _WRITE_FIRST_ARGUMENT = frozenset({"copyto", "put", "putmask", "place", "fill_diagonal", "put_along_axis"})
 
@@ -44,6 +46,15 @@ _FRESH = frozenset({
     "array", "copy", "concatenate", "stack", "hstack", "vstack", "column_stack", "linspace", "arange", "eye", "sort",
     "argsort", "cumsum", "roll", "inv", "solve", "cholesky", "dot", "flatten", "where", "repeat", "take", "interp",
 })  # fmt: skip
+# Where C functions take `out`, for those whose signature is missing or does not tell.
+_OUT_POSITIONS = {
+    **dict.fromkeys(("conj", "conjugate"), 1),
+    **dict.fromkeys(("all", "any", "argmax", "argmin", "choose", "concatenate", "dot", "max", "min", "round"), 2),
+    **dict.fromkeys(("accumulate", "clip", "compress", "cumprod", "cumsum", "mean", "prod", "reduce"), 3),
+    **dict.fromkeys(("std", "sum", "take", "var"), 3),
+    "reduceat": 4,
+    "trace": 5,
+}
 _STATE_METHODS = frozenset({"seed", "get_state", "set_state", "spawn", "bytes"})
 
 
@@ -81,34 +92,14 @@ class Behaviour:
 
 @cache
 def _parameter_names(function: Any) -> list[str]:
-    """Older NumPy gives no signature for its C functions; those that take `out` by position are listed."""
-    name = getattr(function, "__name__", "")
-    out_positions = {
-        "dot": 2,
-        "concatenate": 2,
-        "take": 3,
-        "clip": 3,
-        "round": 2,
-        "choose": 2,
-        "compress": 3,
-        "trace": 5,
-    }
-    out_positions |= dict.fromkeys(("all", "any", "max", "min", "argmax", "argmin"), 2)
-    out_positions |= dict.fromkeys(
-        ("sum", "prod", "mean", "std", "var", "cumsum", "cumprod", "reduce", "accumulate"), 3
-    )
     try:
         parameters = inspect.signature(function).parameters.values()
         names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
     except (TypeError, ValueError):
         names = []
-    if (
-        "out" not in names
-        and name in out_positions
-        and not isinstance(function, np.ufunc)
-        and len(names) <= out_positions[name]
-    ):
-        return [*[""] * out_positions[name], "out"]
+    position = None if isinstance(function, np.ufunc) else _OUT_POSITIONS.get(function.__name__)
+    if position is not None and "out" not in names and len(names) <= position:
+        return [*[""] * position, "out"]
     return names
 
 
@@ -120,7 +111,7 @@ def _is_public(function: Any, name: str) -> bool:
 def behaviour_of(function: Any) -> Behaviour | None:
     """None unless calling it changes nothing but the arguments that `Behaviour.written` names, or a random state."""
     name = getattr(function, "__name__", None)
-    if not isinstance(name, str):
+    if not isinstance(name, str) or name in _IMPURE:
         return None
     owner = getattr(function, "__self__", None)
     defining_class = getattr(function, "__objclass__", None)
@@ -142,9 +133,7 @@ def behaviour_of(function: Any) -> Behaviour | None:
             )
         if any(vars(cls).get(name) is function for cls in (np.random.Generator, np.random.RandomState)):
             return Behaviour(function, function, name, 1 if name == "shuffle" else None, True)
-    if name in _IMPURE or (
-        isinstance(function, type) and function is not np.ndarray and not issubclass(function, np.number)
-    ):
+    if isinstance(function, type) and function is not np.ndarray and not issubclass(function, np.number):
         return None
     if _is_public(function, name) or getattr(math, name, None) is function:
         return Behaviour(function, function, name, 0 if name in _WRITE_FIRST_ARGUMENT else None)

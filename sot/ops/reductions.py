@@ -49,7 +49,7 @@ def reduce(
 ) -> Value:
     source = as_array(g, array)
     kind = source.array
-    if ufunc not in _REGROUPABLE or not kind.rank or isinstance(axis, list):
+    if ufunc not in _REGROUPABLE or not kind.rank:
         raise NotNative(f"{ufunc.__name__} is not reduced natively")
     try:
         wanted = as_dtype(ufunc.reduce(np.zeros(1, kind.dtype), dtype=dtype and as_dtype(dtype)).dtype)
@@ -61,9 +61,8 @@ def reduce(
     if ufunc.identity is None:
         for each in axes:
             g.require(kind.shape[each] - 1, "the reduction is empty")
-    order = iteration_order([source], kind.rank)
     op = Reduce(ew.lookup(ufunc), tuple(sorted(axes)), wanted, need_flag(keepdims))
-    return emit_reduce(g, op, need_array(cast(g, source, wanted)), order)
+    return emit_reduce(g, op, need_array(cast(g, source, wanted)))
 
 
 def _reduction_with_dtype(ufunc: np.ufunc, *names: Any) -> Any:
@@ -129,7 +128,7 @@ def norm(g: Builder, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = 
     array = as_array(g, x)
     axes = as_axes(g, axis, array.array.rank)
     is_vector = len(axes) == 1
-    if array.array.dtype.kind == "c" or (axis is not None and len(axes) > 2):
+    if array.array.dtype.kind == "c" or (keepdims if axis is None else len(axes) > 2):
         raise NotNative("this norm is not native")
     array = need_array(cast(g, array, array.array.dtype if array.array.dtype.kind == "f" else DTYPES["d"]))
     if ord is None or (is_vector and ord == 2):

@@ -103,7 +103,7 @@ def permute(g: Builder, a: Value, permutation: Sequence[int]) -> Value:
 @implements(np.transpose)
 def transpose(g: Builder, a: Any, axes: Any = None) -> Value:
     rank = need_array(a).array.rank
-    permutation = range(rank)[::-1] if axes is None else as_axes(g, axes, rank)
+    permutation = range(rank)[::-1] if axes is None else as_axes(g, tuple(as_sizes(g, axes)), rank)
     if len(permutation) != rank:
         raise NotNative("the axes do not match the array")
     return permute(g, a, permutation)
@@ -130,7 +130,8 @@ def swapaxes(g: Builder, a: Any, axis1: Any, axis2: Any) -> Value:
 @implements(np.expand_dims)
 def expand_dims(g: Builder, a: Any, axis: Any) -> Value:
     items = whole(need_array(a))
-    for place in sorted(as_axes(g, as_sizes(g, axis), len(items) + len(as_sizes(g, axis)))):
+    added = tuple(as_sizes(g, axis))
+    for place in sorted(as_axes(g, added, len(items) + len(added))):
         items.insert(place, None)
     return window(g, a, items)
 

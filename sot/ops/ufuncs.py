@@ -31,7 +31,8 @@ OPERATORS: dict[Any, ew.Elementwise] = {
     operator.neg: ew.NEGATIVE, operator.pos: ew.POSITIVE, operator.invert: ew.INVERT, operator.abs: ew.ABSOLUTE,
 }  # fmt: skip
 
-_COMPARISONS = (ew.LESS, ew.LESS_EQUAL, ew.GREATER, ew.GREATER_EQUAL, ew.EQUAL, ew.NOT_EQUAL)
+_ORDERINGS = (ew.LESS, ew.LESS_EQUAL, ew.GREATER, ew.GREATER_EQUAL)
+_COMPARISONS = (*_ORDERINGS, ew.EQUAL, ew.NOT_EQUAL)
 _LARGEST_UNROLLED_POWER = 4  # Beyond it, repeated rounding could exceed the allowed error.
 
 
@@ -95,6 +96,8 @@ def apply(
         cheaper = _small_power(g, operands[0], operands[1], output, semantics)
         if cheaper is not None:
             return cheaper
+    elif function is ew.POWER and semantics is Semantics.UFUNC and not any(map(shape_of, operands)):
+        raise NotNative("the ufunc takes a square root for an exponent of 0.5, which the C library's pow does not")
     return emit_map(g, function, operands, inputs, output, semantics, alias)
 
 
@@ -108,7 +111,7 @@ def _small_power(g: Builder, base: Operand, exponent: Any, dtype: DType, semanti
     if isinstance(exponent, complex | np.complexfloating) or is_python_number(base):
         return None
     shortcuts = {2: ew.SQUARE, 0.5: ew.SQRT, -1: ew.RECIPROCAL} if dtype.kind == "f" else {2: ew.SQUARE}
-    if exponent in shortcuts and (shape_of(base) or (exponent == 2 and dtype.kind == "f")):
+    if exponent in shortcuts and (semantics is Semantics.UFUNC or (exponent == 2 and dtype.kind == "f")):
         if dtype.kind == "c" and type(exponent) is not int:
             return None
         return emit_map(g, shortcuts[exponent], [cast(g, base, dtype)], (dtype,), dtype)
@@ -146,12 +149,21 @@ def apply_operator(g: Builder, function: Any, *arguments: Any) -> Value:
         raise NotNative("a NumPy scalar may repeat a sequence")
     operands = [as_operand(g, argument) for argument in arguments]
     elementwise = OPERATORS[function]
-    if elementwise is ew.POWER and dtype_of(operands[0]).kind == "b":
+    semantics = Semantics.UFUNC if any(map(is_array, operands)) else Semantics.SCALAR
+    kinds = [dtype_of(operand).kind for operand in operands]
+    if elementwise is ew.POWER and kinds[0] == "b":
         raise NotNative("the dtype of a boolean's power depends on the exponent's value")
+    if elementwise is ew.POWER and kinds[0] == "c" and is_array(operands[0]) and _may_be_root_or_inverse(operands[1]):
+        raise NotNative("** calls sqrt or reciprocal, whose special values are not power's")
+    if elementwise in _ORDERINGS and "c" in kinds and semantics is Semantics.SCALAR:
+        raise NotNative("complex scalars order NaNs in their own way")
     if type_of(operands[0]) == SCALAR_TYPES[complex] and type_of(operands[-1]) == SCALAR_TYPES[np.float64]:
         raise NotNative("Python's complex handles np.float64 itself, as a float")
-    semantics = Semantics.UFUNC if any(map(is_array, operands)) else Semantics.SCALAR
     return apply(g, elementwise.function, *operands, semantics=semantics)
+
+
+def _may_be_root_or_inverse(exponent: Operand) -> bool:
+    return is_python_number(exponent) and (not is_constant(exponent) or exponent in (0.5, -1))
 
 
 def apply_in_place(g: Builder, function: Any, target: Value, other: Any) -> Value:
