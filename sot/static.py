@@ -4,22 +4,28 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import logging
-import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from types import MethodType, ModuleType
-from typing import Any, TypeVar
+from types import FunctionType, MethodType, ModuleType
+from typing import Any, TypeVar, overload
 
 import numpy as np
 
 from sot.api import new_translator, wrap
+from sot.backends.numpy.listing import format_program
 from sot.executor import skipping
+from sot.ir.types import is_supported
 from sot.utils import logs
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_EXAMPLE_SIZE = 7
+_EXAMPLE_SIZE = 17  # Large enough for the slices of any common stencil.
+
+
+def _is_whole(number: Any, lowest: int) -> bool:
+    return isinstance(number, int | np.integer) and not isinstance(number, bool) and bool(number >= lowest)
 
 
 @dataclass(frozen=True)
@@ -31,129 +37,135 @@ class InputSpec:
     name: str | None = None
 
     def __post_init__(self) -> None:
-        sizes = self.shape if isinstance(self.shape, tuple | list) else None
-        if sizes is None or not all(
-            size is None or (isinstance(size, int | np.integer) and size >= -1) for size in sizes
-        ):
+        if not (isinstance(self.shape, tuple | list) and all(n is None or _is_whole(n, -1) for n in self.shape)):
             raise ValueError(f"the shape of an InputSpec is a sequence of sizes and None, not {self.shape!r}")
-        object.__setattr__(self, "shape", tuple(None if size in (None, -1) else int(size) for size in sizes))
-        object.__setattr__(
-            self,
-            "dtype",
-            np.dtype(self.dtype.strip().lower() if isinstance(self.dtype, str) and len(self.dtype) > 3 else self.dtype),
-        )
-
-    def example(self, free_size: int) -> Any:
-        return np.empty([free_size if size is None else size for size in self.shape], self.dtype)
+        if not is_supported(dtype := np.dtype(self.dtype)):
+            raise ValueError(f"sot does not compile arrays of {dtype}")
+        object.__setattr__(self, "shape", tuple(None if n is None or n == -1 else int(n) for n in self.shape))
+        object.__setattr__(self, "dtype", dtype)
 
 
-def _examples(spec: Any, free_size: int) -> Any:
+def _example(spec: Any, free_sizes: Iterator[int]) -> Any:
     if type(spec) in (tuple, list):
-        return type(spec)(_examples(part, free_size) for part in spec)
+        return type(spec)(_example(part, free_sizes) for part in spec)
     if type(spec) is dict:
-        return {key: _examples(part, free_size) for key, part in spec.items()}
-    return spec.example(free_size) if isinstance(spec, InputSpec) else spec
+        return {key: _example(part, free_sizes) for key, part in spec.items()}
+    if isinstance(spec, InputSpec):
+        return np.zeros([next(free_sizes) if size is None else size for size in spec.shape], spec.dtype)
+    return spec
+
+
+def _is_method(target: Any) -> bool:
+    """Whether it is written in a class and starts with a receiver, for which an input_spec has no entry."""
+    if not isinstance(target, FunctionType):
+        return False
+    scope = target.__qualname__.rpartition(".")[0]
+    first = next(iter(inspect.signature(target).parameters), None)
+    return bool(scope) and not scope.endswith("<locals>") and first in ("self", "cls")
 
 
 class StaticFunction:
     """What `to_static` returns."""
 
     def __init__(self, target: Callable[..., Any], input_spec: Sequence[Any] | None, backend: str) -> None:
-        functools.update_wrapper(self, target)
-        self.__sot_target__ = target
         self._translator = new_translator(backend, is_static=True)
-        self._call = wrap(target, self._translator)
-        self._input_spec = None if input_spec is None else tuple(input_spec)
-        owner, _, _ = getattr(target, "__qualname__", "").rpartition(".")
-        self._awaits_receiver = inspect.isfunction(target) and bool(owner) and not owner.endswith("<locals>")
-        if not self._awaits_receiver:
+        self._call = call = wrap(target, self._translator)
+        functools.update_wrapper(self, target, updated=())
+        self.__sot_target__ = target
+        self._function: FunctionType = getattr(call, "__func__", call)._function
+        self._translator.static_code = self._function.__code__
+        self._pending_spec = input_spec
+        if isinstance(call, MethodType):
+            self._compile_ahead(call.__self__)
+        elif not _is_method(target):
             self._compile_ahead()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._call(*args, **kwargs)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        if instance is None:
+        if instance is None or isinstance(self._call, MethodType):
             return self
-        if self._awaits_receiver:
-            self._awaits_receiver = False
-            self._compile_ahead(instance)
+        self._compile_ahead(instance)
         return MethodType(self, instance)
 
     def _compile_ahead(self, *receiver: Any) -> None:
-        if self._input_spec is not None:
-            wrapper = getattr(self._call, "__func__", self._call)
-            receiver += (self._call.__self__,) if wrapper is not self._call else ()
-            sizes = (
-                (_EXAMPLE_SIZE + 1, _EXAMPLE_SIZE) if any(map(_has_free_size, self._input_spec)) else (_EXAMPLE_SIZE,)
-            )
-            self._translator.prepare(
-                wrapper._function, [(*receiver, *_examples(self._input_spec, size)) for size in sizes]
-            )
+        if self._pending_spec is None:
+            return
+        specs, self._pending_spec = self._pending_spec, None
+        # A second value makes a size symbolic, and unequal ones keep sizes apart. Only equal ones fit every program.
+        sizes = itertools.repeat(_EXAMPLE_SIZE + 1), itertools.count(_EXAMPLE_SIZE), itertools.repeat(_EXAMPLE_SIZE)
+        calls = [(*receiver, *_example(specs, free_sizes)) for free_sizes in sizes]
+        try:
+            inspect.signature(self._function, follow_wrapped=False).bind(*calls[0])
+        except TypeError as error:
+            raise TypeError(f"input_spec does not fit {self._function.__qualname__}(): {error}") from None
+        self._translator.prepare(self._function, calls)
 
     @property
     def code(self) -> str:
         """The latest graph as Python source."""
-        from sot.backends.numpy.source import format_program
-
         if not self._translator.last_graph:
             raise RuntimeError("there is no code yet: call the function first, or give to_static an input_spec")
-        return format_program(self._translator.last_graph)
-
-
-def _has_free_size(spec: Any) -> bool:
-    parts = spec.values() if type(spec) is dict else spec if type(spec) in (tuple, list) else ()
-    return (isinstance(spec, InputSpec) and None in spec.shape) or any(map(_has_free_size, parts))
+        return format_program(self._translator.last_graph, self._function)
 
 
 def to_static(
-    fn: Callable[..., Any] | None = None, input_spec: Sequence[Any] | None = None, *, backend: str = "llvm"
+    fn: Callable[..., Any] | None = None,
+    input_spec: Sequence[Any] | InputSpec | None = None,
+    *,
+    backend: str = "llvm",
 ) -> Any:
     """Compiles `fn` to one graph, or raises `BreakGraphError` with the line that prevents it.
 
     With `input_spec`, one `InputSpec` or example value for each argument, it is compiled before the first call.
     """
+    specs = [input_spec] if isinstance(input_spec, InputSpec) else input_spec
+    if not isinstance(specs, list | tuple | None):
+        raise TypeError(f"input_spec is a list with an InputSpec or an example for each argument, not {specs!r}")
     if fn is None:
-        return functools.partial(to_static, input_spec=input_spec, backend=backend)
-    if isinstance(input_spec, InputSpec):
-        input_spec = [input_spec]
-    return StaticFunction(getattr(fn, "__sot_target__", fn), input_spec, backend)
+        return functools.partial(to_static, input_spec=specs, backend=backend)
+    if isinstance(fn, staticmethod | classmethod):
+        return type(fn)(to_static(fn.__func__, specs, backend=backend))
+    return StaticFunction(getattr(fn, "__sot_target__", fn), specs, backend)
 
 
-def not_to_static(fn: F | None = None) -> Any:
+@overload
+def not_to_static(fn: F) -> F: ...
+@overload
+def not_to_static() -> Callable[[F], F]: ...
+def not_to_static(fn: Any = None) -> Any:
     """Marks a function that must run in CPython. A call of it is a graph break."""
     if fn is None:
         return not_to_static
-    setattr(getattr(fn, "__func__", fn), skipping.KEEP_IN_PYTHON, True)
+    function = getattr(fn, "__func__", fn)
+    if not isinstance(function, FunctionType):
+        raise TypeError(f"not_to_static marks functions written in Python, not {fn!r}")
+    setattr(function, skipping.KEEP_IN_PYTHON, True)
     return fn
 
 
 def ignore_module(modules: Iterable[ModuleType] | ModuleType) -> None:
     """Leaves every function of these modules, and of their submodules, to CPython."""
-    given = [modules] if isinstance(modules, ModuleType | str) else list(modules)
-    if not all(isinstance(module, ModuleType) for module in given):
-        raise TypeError(f"ignore_module takes modules, not {given!r}")
-    skipping.ignored_modules.update(module.__name__ for module in given)
+    given = list(modules) if isinstance(modules, Iterable) and not isinstance(modules, str) else [modules]
+    names = [module.__name__ for module in given if isinstance(module, ModuleType)]
+    if len(names) < len(given):
+        raise TypeError(f"ignore_module takes modules, not {modules!r}")
+    skipping.ignored_modules.update(names)
 
 
 def set_verbosity(level: int = 0, also_to_stdout: bool = False) -> None:
     """Logs nothing at 0, graph breaks and fallbacks at 1, and each translation too from 2."""
-    logs.configure(
-        logs.logger,
-        (logging.NOTSET, logging.INFO, logging.DEBUG)[min(_level(level), 2)],
-        sys.stdout if also_to_stdout else None,
-    )
+    logs.configure(logs.logger, (logging.NOTSET, logging.INFO, logging.DEBUG)[min(_level(level), 2)], also_to_stdout)
 
 
-def set_code_level(level: int | None = 100, also_to_stdout: bool = False) -> None:
+def set_code_level(level: int | None = logs.EVERY_PASS, also_to_stdout: bool = False) -> None:
     """Logs each program after pass number `level`: 0 is the trace itself, 100 means every pass, and None stops."""
     logs.code_level = None if level is None else _level(level)
-    logs.configure(
-        logs.code_logger, logging.NOTSET if level is None else logging.INFO, sys.stdout if also_to_stdout else None
-    )
+    logs.configure(logs.code_logger, logging.NOTSET if level is None else logging.INFO, also_to_stdout)
 
 
-def _level(level: Any) -> int:
-    if not isinstance(level, int) or level < 0:
+def _level(level: int) -> int:
+    if not _is_whole(level, 0):
         raise ValueError(f"the level must be a whole number, not {level!r}")
-    return level
+    return int(level)

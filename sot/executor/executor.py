@@ -17,7 +17,7 @@ from sot.executor import loops, merging, opcodes
 from sot.executor.exits import Rebuilder, Sites
 from sot.executor.forms import Form
 from sot.executor.inputs import History, Inputs
-from sot.executor.paths import RETURNED, Checkpoint, Frame, Path
+from sot.executor.paths import RETURNED, Checkpoint, Fork, Frame, Path
 from sot.executor.skipping import POLYFILLS
 from sot.executor.values import Function, Items, Object, RealList, Union, Unread
 from sot.frontend.flow import Flow
@@ -27,7 +27,7 @@ from sot.guards.records import GuardSet
 from sot.ir import sizes
 from sot.ir.builder import BasicBlock, Builder, NotConstant
 from sot.ir.graph import Compare, Exit, Location, Snapshot, Value
-from sot.utils.errors import BreakGraphError, Reason
+from sot.utils.errors import BreakGraphError, Reason, raises
 from sot.utils.settings import ENV_WITH_CONTROL_FLOW
 
 # The paths that go round a loop again, and those that leave the region.
@@ -39,13 +39,6 @@ MAX_STEPS = 100_000
 MAX_INLINE_DEPTH = 24
 _MAX_UNMERGED = 4
 _ENDS_STATEMENT = (Action.STORE_FAST, Action.STORE_ITEM, Action.STORE_ATTR, Action.STORE_DEREF, Action.POP)
-
-
-class Fork(Exception):
-    """An instruction needs to know which alternative a union holds."""
-
-    def __init__(self, union: Union) -> None:
-        self.union = union
 
 
 class PathEnded(Exception):
@@ -89,7 +82,7 @@ class Executor:
         self.is_last_step = True
         self.after_step: Callable[[], Any] | None = None
         self._successors: list[Path] | None = None
-        self._steps = 0
+        self.step_count = 0
         self._atomic_failure: BreakGraphError | None = None
 
     @property
@@ -320,8 +313,8 @@ class Executor:
             return []
 
     def _run_instruction(self) -> list[Path]:
-        self._steps += 1
-        if self._steps > MAX_STEPS or self.g.node_count > MAX_NODES:
+        self.step_count += 1
+        if self.step_count > MAX_STEPS or self.g.node_count > MAX_NODES:
             raise BreakGraphError(Reason.LIMIT, "the graph is too large")
         steps = self.flow.instructions[self.path.position].steps
         self._successors = self.after_step = None
@@ -341,15 +334,19 @@ class Executor:
         return [self.path]
 
     def _break(self, error: BreakGraphError) -> None:
-        if self.path.position != RETURNED and not error.filename:
+        has_returned = self.path.position == RETURNED
+        is_doomed = not has_returned and any(frame.is_doomed for frame in (self._frame(), *self.callers))
+        if is_doomed:
+            error = raises("an exception is being prepared")  # CPython words its message too.
+        if not (has_returned or error.filename):
             error.filename, error.lineno, _ = self.location
-        if self.activation.is_atomic or self.path.position == RETURNED:
+        if self.activation.is_atomic or has_returned:
             self._atomic_failure = error
             snapshot = replace(self.snapshot())
             self.departures[snapshot] = self._departure(error, [])
             self.path.block.end = Exit(snapshot)
         else:
-            self._depart(error, self.flow.successors(self.path.position), interpret=True)
+            self._depart(error, [] if is_doomed else self.flow.successors(self.path.position), interpret=True)
 
     def exit_to_header(self, path: Path, error: BreakGraphError | None) -> None:
         """Hands the next iteration of a loop to the graph that starts at its header."""
@@ -368,9 +365,8 @@ class Executor:
         self.path.block.end = Exit(snapshot)
 
     def _departure(self, error: BreakGraphError | None, stops: list[int]) -> Departure:
-        by_frame = [(frame.flow, frame.flow.successors(frame.position)) for frame in self.callers] + [
-            (self.flow, stops)
-        ]
+        by_frame = [(each.flow, [] if each.is_doomed else each.flow.successors(each.position)) for each in self.callers]
+        by_frame.append((self.flow, stops))
         places = [tuple((flow.code, position) for position in positions) for flow, positions in by_frame]
         return Departure(error, sum(places, ()), places[0])
 

@@ -214,6 +214,7 @@ class Joiner:
             case Same(), _:
                 return form
             case _, other:
+                self.made_list_grow |= isinstance(form, Parts) and isinstance(other, Parts)
                 first, second = self._growing(form), self._growing(other)
                 return Growing(first.item or second.item, first.known if first.known is second.known else None)
         raise AssertionError(form)
@@ -222,7 +223,6 @@ class Joiner:
         if isinstance(form, Growing):
             return form
         assert isinstance(form, Parts)
-        self.made_list_grow = True
         origin, last = form.kind[1], form.parts[-1] if form.parts else None
         item = containers.item_type(self.ex, last.value) if isinstance(last, Same) else None
         return Growing(item, origin and self.ex.inputs.real(origin))

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import operator
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from sot.executor import attributes, calls, containers, operators, polyfills
+from sot.executor.handlers import handles
 from sot.executor.paths import contents_by_object, references
 from sot.executor.values import (
     CONTENTS,
@@ -19,20 +24,24 @@ from sot.executor.values import (
     NamedTuple,
     Object,
     Range,
+    RealList,
     Zipped,
 )
+from sot.executor.walks import DictWalk, Grid, item_of_view
 from sot.ir import sizes
 from sot.ir.graph import Value, is_array
 from sot.ir.sizes import Expr, Size
-from sot.ops import indexing, numbers
+from sot.ops import indexing, library, numbers
 from sot.ops.arguments import as_size
-from sot.utils.errors import BreakGraphError, Reason, unsupported
+from sot.utils.errors import BreakGraphError, Reason, raises, unsupported
 
 if TYPE_CHECKING:
     from sot.executor.executor import Executor
 
 TO_THE_END = -1
 ENDLESS = 2**62
+_MAX_COUNT_STEP = 1024  # No program lives to see such a count leave 64 bits.
+_MAX_AXES = 32
 
 
 def _arithmetic(ex: Executor, function: Any, left: Size, right: Size) -> Any:
@@ -46,7 +55,8 @@ def _arithmetic(ex: Executor, function: Any, left: Size, right: Size) -> Any:
 def range_length(ex: Executor, span: Range) -> Size:
     step = span.step
     if isinstance(step, Expr) and not (ex.g.can_assume(step - 1) or ex.g.can_assume(-step - 1)):
-        ex.g.require(step - 1, "the sign of a range's step is only known at run time")
+        surplus = _arithmetic(ex, operator.floordiv, _arithmetic(ex, operator.sub, span.start, span.stop), step)
+        return sizes.maximum(_arithmetic(ex, operator.sub, 0, surplus), 0)
     is_rising = ex.g.knows(step - 1)
     low, high = (span.start, span.stop) if is_rising else (span.stop, span.start)
     distance, stride = _arithmetic(ex, operator.sub, high, low), step if is_rising else -step
@@ -56,7 +66,7 @@ def range_length(ex: Executor, span: Range) -> Size:
     return sizes.maximum(count, 0)
 
 
-def _check_unshared(ex: Executor, value: Any) -> None:
+def check_unshared(ex: Executor, value: Any) -> None:
     """An iterator is consumed in the open only if nothing else could see that."""
     contents = contents_by_object(ex.path.heap)
     live = ex.flow.live[ex.path.position + 1]
@@ -75,18 +85,46 @@ def _check_unshared(ex: Executor, value: Any) -> None:
 def _over_deferred(ex: Executor, deferred: Deferred) -> Cursor | Zipped:
     function, args = deferred.function, deferred.args
     if function in DICT_VIEWS:
-        items = containers.dict_items(ex, ex.resolve(args[0]))
-        return _over_items(tuple(function(items)))
-    _check_unshared(ex, deferred)
+        return _over_dict(ex, function, ex.resolve(args[0]))
+    check_unshared(ex, deferred)
     if function is zip:
         return Zipped(tuple(cursor_over(ex, arg) for arg in args))
+    if function is itertools.count:
+        return _counting_from(ex, args[0], args[1], (ENDLESS - 1) // abs(args[1]))
+    if function is np.ndindex:
+        return _over_grid(ex, tuple(Range(0, length, 1) for length in args))
+    if function is itertools.product:
+        is_grid = all(isinstance(each, Range) for each in args)
+        return _over_grid(ex, args) if is_grid else _over_items(tuple(itertools.product(*args)))
+    if function not in (enumerate, reversed):
+        raise BreakGraphError(Reason.UNSUPPORTED_VALUE, f"a loop over {attributes.describe(ex, deferred)}")
     inner = cursor_over(ex, args[0])
     if function is enumerate:
-        return Zipped((Cursor(None, as_size(ex.g, ex.resolve(args[1])), 1, ENDLESS, 0), inner))
+        return Zipped((_counting_from(ex, as_size(ex.g, ex.resolve(args[1])), 1, ENDLESS), inner))
     if not isinstance(inner, Cursor) or (isinstance(ex.resolve(args[0]), Deferred | Cursor)):
         raise unsupported("this cannot be reversed natively")
     count = _count(ex, inner)
     return Cursor(inner.source, inner.start + inner.step * (count - 1), -inner.step, count, 0)
+
+
+def _over_dict(ex: Executor, view: Any, mapping: Any) -> Cursor:
+    keys = tuple(containers.dict_items(ex, mapping))
+    return Cursor(Deferred(DictWalk, (view, mapping, keys)), 0, 1, TO_THE_END, 0)
+
+
+def _over_grid(ex: Executor, axes: tuple[Range, ...]) -> Cursor:
+    count: Size = 1
+    for axis in axes:
+        count = _arithmetic(ex, operator.mul, count, range_length(ex, axis))
+    if not sizes.fits_int64(count):
+        raise unsupported("the product does not fit 64 bits")
+    return Cursor(Deferred(Grid, (axes,)), 0, 1, count, 0)
+
+
+def _counting_from(ex: Executor, start: Size, step: int, count: int) -> Cursor:
+    for margin in (ENDLESS - 1 - start, ENDLESS + start):
+        ex.g.require(margin, "the count may leave 64 bits")
+    return Cursor(None, start, step, count, 0)
 
 
 def _over_items(items: tuple[Any, ...]) -> Cursor:
@@ -108,8 +146,10 @@ def cursor_over(ex: Executor, iterable: Any) -> Cursor | Zipped:
             return _over_deferred(ex, iterable)
         case Object() if iterable.cls is list:
             return Cursor(iterable, 0, 1, TO_THE_END, 0)
+        case Object(origin=origin) if origin and iterable.cls is tuple:
+            return Cursor(iterable, 0, 1, len(origin.value), 0)
         case Object() if iterable.cls is dict:
-            return _over_items(tuple(containers.dict_items(ex, iterable)))
+            return _over_dict(ex, dict.keys, iterable)
         case Value() if is_array(iterable) and iterable.array.rank:
             return Cursor(iterable, 0, 1, iterable.array.shape[0], 0)
     raise BreakGraphError(Reason.UNSUPPORTED_VALUE, f"a loop over {attributes.describe(ex, iterable)}")
@@ -119,7 +159,22 @@ def _cursors(cursor: Cursor | Zipped) -> list[Cursor]:
     return [cursor] if isinstance(cursor, Cursor) else [each for part in cursor.parts for each in _cursors(part)]
 
 
+def _walk(ex: Executor, cursor: Cursor, cls: type[DictWalk | Grid]) -> list[Any] | None:
+    """The fields of the cursor's source if it has this class, whether the trace or an exit made it."""
+    source = cursor.source
+    if isinstance(source, Deferred) and source.function is cls:
+        return list(source.args)
+    if containers.is_a(source, cls):
+        return [ex.inputs.field(source.origin, field.name) for field in fields(cls)]
+    return None
+
+
 def _count(ex: Executor, cursor: Cursor) -> Size:
+    if walk := _walk(ex, cursor, DictWalk):
+        _, mapping, keys = walk
+        if tuple(containers.dict_items(ex, mapping)) != calls.export(ex, keys):
+            raise raises("a dict changes its keys during iteration")
+        return len(keys)
     return containers.list_length(ex, cursor.source) if cursor.count == TO_THE_END else cursor.count
 
 
@@ -130,15 +185,21 @@ def _list_contents(ex: Executor, cursor: Cursor) -> Any:
 def needs_constant_position(ex: Executor, cursor: Cursor | Zipped) -> bool:
     """Whether the items may be unlike each other."""
     return any(
-        isinstance(each.source, tuple) or isinstance(_list_contents(ex, each), Items) for each in _cursors(cursor)
+        isinstance(each.source, tuple) or isinstance(_list_contents(ex, each), Items) or _walk(ex, each, DictWalk)
+        for each in _cursors(cursor)
     )
+
+
+def is_open_ended(ex: Executor, cursor: Cursor | Zipped) -> bool:
+    """Whether it walks a list whose length is only known at run time."""
+    return not all(isinstance(_list_contents(ex, each), Items | None) for each in _cursors(cursor))
 
 
 def remaining(ex: Executor, cursor: Cursor | Zipped) -> Size | None:
     """How many items are left, or None if a list may yet change that."""
-    parts = _cursors(cursor)
-    if not all(isinstance(_list_contents(ex, each), Items | None) for each in parts):
+    if is_open_ended(ex, cursor):
         return None
+    parts = _cursors(cursor)
     counts = [_count(ex, each) - each.position for each in parts if each.count != ENDLESS or each.source is not None]
     least = counts[0] if counts else 0
     if needs_constant_position(ex, cursor) and all(sizes.hint(count) is not None for count in counts):
@@ -161,6 +222,16 @@ def has_next(ex: Executor, cursor: Cursor | Zipped) -> Value | bool:
     return ex.g.compare(left, ">=", 1)
 
 
+def _grid_point(ex: Executor, axes: list[Range], place: Size) -> tuple[Size, ...]:
+    offsets: list[Size] = []
+    for axis in reversed(axes[1:]):
+        length = range_length(ex, axis)
+        ex.g.require(length - 1, "the grid is empty")
+        offsets.insert(0, _arithmetic(ex, operator.mod, place, length))
+        place = _arithmetic(ex, operator.floordiv, place, length)
+    return tuple(axis.start + axis.step * offset for axis, offset in zip(axes, (place, *offsets), strict=False))
+
+
 def current(ex: Executor, cursor: Cursor | Zipped) -> Any:
     if isinstance(cursor, Zipped):
         return tuple(current(ex, part) for part in cursor.parts)
@@ -169,6 +240,16 @@ def current(ex: Executor, cursor: Cursor | Zipped) -> Any:
         return index
     if is_array(cursor.source):
         return indexing.item_at(ex.g, cursor.source, indexing.resolve_index(ex.g, index, cursor.source.array.shape[0]))
+    if walk := _walk(ex, cursor, DictWalk):
+        view, mapping, keys = walk
+        key = ex.resolve(keys[ex.g.constant(index, "the position in a dict")])
+        return item_of_view(view, key, containers.dict_value(ex, mapping, key))
+    if walk := _walk(ex, cursor, Grid):
+        return _grid_point(ex, [ex.resolve(axis) for axis in walk[0]], index)
+    if containers.is_a(cursor.source, tuple):
+        origin = cursor.source.origin
+        items = RealList(ex.inputs.real(origin), library.type_of_example(origin.value[-1]))
+        return containers.real_item(ex, items, index)
     return operators.getitem(ex, cursor.source, index)
 
 
@@ -189,9 +270,9 @@ def consume(ex: Executor, iterable: Any, consumer: Callable[[Any], Value | bool]
     keep its state in the heap, in objects that are `held`."""
     source = ex.resolve(iterable)
     if isinstance(source, Generator):
-        _check_unshared(ex, source)
+        check_unshared(ex, source)
     elif isinstance(source, Deferred) and source.function in polyfills.LAZY:
-        _check_unshared(ex, source)
+        check_unshared(ex, source)
         source = Generator(calls.polyfill(ex, polyfills.LAZY[source.function]), source.args, ())
     else:
         source = Generator(calls.polyfill(ex, polyfills.items_of), (cursor_over(ex, source),), ())
@@ -230,3 +311,42 @@ def unpack(ex: Executor, iterable: Any, expected: int | None = None) -> list[Any
     if total > containers.MAX_LIST:
         raise unsupported("too many items to follow one by one")
     return [current(ex, advanced(cursor, place)) for place in range(total)]
+
+
+@handles(itertools.count)
+def _endless_count(ex: Executor, /, start: Any = 0, step: Any = 1) -> Deferred:
+    if not all(attributes.class_of(ex, each) is int for each in (start, step)):
+        raise unsupported("counting with anything but ints")
+    stride = ex.g.constant(as_size(ex.g, ex.resolve(step)), "the step of a count")
+    if not 0 < abs(stride) <= _MAX_COUNT_STEP:
+        raise unsupported("the step of a count is zero or huge")
+    return Deferred(itertools.count, (as_size(ex.g, ex.resolve(start)), stride))
+
+
+@handles(itertools.product)
+def _product(ex: Executor, /, *iterables: Any, repeat: Any = 1) -> Deferred:
+    times = ex.g.constant(as_size(ex.g, ex.resolve(repeat)), "the number of repeats")
+    if not 0 <= times <= _MAX_AXES:
+        raise unsupported("this number of repeats")
+    factors = [ex.resolve(each) for each in iterables]
+    if not all(isinstance(each, Range) for each in factors):
+        if not all(isinstance(each, Range | tuple) or containers.is_a(each, list) for each in factors):
+            raise unsupported("a product of anything but ranges, tuples and lists")
+        factors = [tuple(unpack(ex, each)) for each in factors]
+        if math.prod(map(len, factors)) ** times > containers.MAX_LIST:
+            raise unsupported("too many items to follow one by one")
+    return Deferred(itertools.product, tuple(factors * times))
+
+
+@handles(np.ndindex)
+def _ndindex(ex: Executor, /, *shape: Any) -> Deferred:
+    is_packed = len(shape) == 1 and type(ex.resolve(shape[0])) is tuple
+    lengths = [ex.resolve(each) for each in (ex.resolve(shape[0]) if is_packed else shape)]
+    if not all(type(each) in (int, Expr) for each in lengths):
+        raise unsupported("a shape of anything but ints")
+    for length in lengths:
+        ex.g.require(length, "a size is negative")
+    return Deferred(np.ndindex, tuple(lengths))
+
+
+_check_unshared = check_unshared

@@ -10,7 +10,7 @@ from sot.executor.containers import MAX_LIST
 from sot.executor.forms import Array, Either, Parameter, Same
 from sot.executor.inputs import MAX_UNPACKED
 from sot.executor.merging import Meeting
-from sot.executor.paths import Path
+from sot.executor.paths import Fork, Path
 from sot.executor.values import Cursor, Unread, Zipped
 from sot.frontend.instructions import Action
 from sot.ir import sizes
@@ -26,7 +26,9 @@ if TYPE_CHECKING:
     from sot.executor.executor import Executor, Outcome
 
 _MAX_WIDENINGS = 8
-_SHORT = 16  # A loop this short is unrolled rather than make a list grow.
+# A loop is unrolled rather than make a list grow, if it takes this few iterations and instructions in all.
+_SHORT_TRIPS = 16
+_SHORT_STEPS = 2000
 
 
 @dataclass(eq=False)
@@ -40,6 +42,9 @@ class Capture:
     def can_unroll(self) -> bool:
         return self.trips is not None and self.trips <= MAX_UNPACKED
 
+    def is_short(self, steps_per_trip: int) -> bool:
+        return self.trips is not None and self.trips <= _SHORT_TRIPS and self.trips * steps_per_trip <= _SHORT_STEPS
+
 
 class Unroll(Exception):
     def __init__(self, capture: Capture) -> None:
@@ -47,14 +52,17 @@ class Unroll(Exception):
 
 
 def trace_loop(ex: Executor, path: Path) -> Outcome:
-    ex.switch_to(path)
+    ex.park(path)
     cursor = None
     if ex.flow.instructions[path.position].action is Action.FOR_ITER:
         top = path.stack[-1]
         cursor = path.stack[-1] = ex.inputs.read(top.origin) if isinstance(top, Unread) else top
         if not isinstance(cursor, Cursor | Zipped):
             return _trace_once(ex, path, None)
-    remaining = iteration.remaining(ex, cursor) if cursor else None
+    try:
+        remaining = iteration.remaining(ex, cursor) if cursor else None
+    except (BreakGraphError, Fork):
+        return _trace_once(ex, path, None)  # The loop's first instruction meets it again.
     capture = Capture(remaining if isinstance(remaining, int) else None)
     is_unrolled = cursor is not None and iteration.needs_constant_position(ex, cursor)
     if capture.trips is not None and (is_unrolled or capture.trips <= 1):
@@ -63,6 +71,7 @@ def trace_loop(ex: Executor, path: Path) -> Outcome:
     failure = BreakGraphError(Reason.DATA_DEPENDENT, "SOT_WITH_CONTROL_FLOW is off")
     if ex.captures_control_flow and not is_unrolled:
         ex.captures.append(capture)
+        node_count = ex.g.node_count
         try:
             return _capture(ex, path, capture, cursor if remaining is not None else None)
         except Unroll as request:
@@ -72,7 +81,14 @@ def trace_loop(ex: Executor, path: Path) -> Outcome:
             failure = BreakGraphError(Reason.UNSTABLE_LOOP, error.detail)
         finally:
             ex.captures.pop()
+        ex.g.node_count = node_count
     return _unroll(ex, path) if capture.can_unroll else _trace_once(ex, path, failure)
+
+
+def _follows_real_list(ex: Executor, path: Path) -> bool:
+    """A list that grows while it is walked stops being followed item by item."""
+    ex.switch_to(path)
+    return iteration.is_open_ended(ex, path.stack[-1])
 
 
 def _unroll(ex: Executor, path: Path) -> Outcome:
@@ -81,7 +97,7 @@ def _unroll(ex: Executor, path: Path) -> Outcome:
     for _ in range(MAX_LIST + 1):
         starts, repeating = ex.merge(repeating), []
         for start in starts:
-            back, out = ex.trace_region(start, header)
+            back, out = trace_loop(ex, start) if _follows_real_list(ex, start) else ex.trace_region(start, header)
             repeating += back
             leaving += out
         if not repeating:
@@ -118,12 +134,12 @@ def _widen_ahead(ex: Executor, meeting: Meeting, header: int) -> None:
 
 
 def _capture(ex: Executor, entry: Path, capture: Capture, cursor: Any) -> Outcome:
-    header = entry.position
+    header, node_count = entry.position, ex.g.node_count
     ex.refresh_checkpoint()
     meeting = Meeting(ex, entry, is_loop=True)
     _widen_ahead(ex, meeting, header)
     for _ in range(_MAX_WIDENINGS):
-        block = BasicBlock(entry.block.facts)
+        block, steps_before = BasicBlock(entry.block.facts), ex.step_count
         start = meeting.start(block)
         start.is_stale = True
         start.branch_count += 1
@@ -131,14 +147,16 @@ def _capture(ex: Executor, entry: Path, capture: Capture, cursor: Any) -> Outcom
         back, leaving = _trace_iteration(ex, start, capture, cursor)
         for path in back if cursor else ():
             path.stack[-1] = iteration.rewound(path.stack[-1], cursor)
+        meeting.joiner.made_list_grow = False
         changed = [meeting.add(path) for path in back]
-        if meeting.joiner.made_list_grow and capture.trips is not None and capture.trips <= _SHORT:
+        if meeting.joiner.made_list_grow and capture.is_short(ex.step_count - steps_before):
             raise Unroll(capture)
         if not any(changed):
             meeting.connect([entry, *back], block)
             ex.loop_forms[ex.flow, header] = meeting.forms
             return [], leaving
         meeting.forget(back)
+        ex.g.node_count = node_count
     raise BreakGraphError(Reason.UNSTABLE_LOOP, "the variables of a loop keep changing their types")
 
 

@@ -22,7 +22,7 @@ Slot = tuple[Any, Any]
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class _Packed(Composite):
+class Packed(Composite):
     """A new object with a single reference. Its identity cannot matter, so it merges field by field."""
 
     static = 2
@@ -69,7 +69,7 @@ class Meeting:
                 return _map_parts(value, pack)
             packed.add(value)
             own = contents.get(value, {})
-            return _Packed(value.cls, tuple(own), tuple(map(pack, own.values())))
+            return Packed(value.cls, tuple(own), tuple(map(pack, own.values())))
 
         slots = {slot: pack(value) for slot, value in slots.items()}
         shared = [owner for owner in contents if owner.origin or counts[owner] > 1]
@@ -115,7 +115,7 @@ class Meeting:
         heap: dict[tuple[Object, Any], Any] = {}
 
         def unpack(value: Any) -> Any:
-            if not isinstance(value, _Packed):
+            if not isinstance(value, Packed):
                 return _map_parts(value, unpack)
             made = Object(value.cls)
             heap.update({(made, key): unpack(part) for key, part in zip(value.keys, value.values, strict=True)})
@@ -172,3 +172,6 @@ def merge(ex: Executor, paths: Sequence[Path]) -> Path:
     merged = meeting.start(block)
     meeting.connect(paths, block)
     return merged
+
+
+_Packed = Packed

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from sot.executor.values import Function, Object, Union, children
 from sot.frontend.flow import Flow
+from sot.frontend.instructions import Action
 from sot.frontend.resume import Callee
 from sot.ir.builder import BasicBlock
 from sot.ir.graph import NO_FAULTS, Fault, Location, Snapshot
@@ -18,6 +19,13 @@ Heap: TypeAlias = Mapping[tuple[Object, Any], Any]
 RETURNED = -1  # The position of a path that has left its frame, with the result on its stack.
 
 
+class Fork(Exception):
+    """An instruction needs to know which alternative a union holds."""
+
+    def __init__(self, union: Union) -> None:
+        self.union = union
+
+
 @dataclass(frozen=True, slots=True)
 class Frame:
     function: Function
@@ -26,6 +34,20 @@ class Frame:
     variables: tuple[Any, ...]
     stack: tuple[Any, ...]
     callee: Callee | None = None  # Set while it waits for an inlined call.
+
+    @property
+    def is_doomed(self) -> bool:
+        """Whether every way on leads straight to a `raise`."""
+        pending, seen = [self.position], {self.position}
+        while pending:
+            position = pending.pop()
+            following = self.flow.successors(position)
+            returns = not following and self.flow.instructions[position].action is not Action.RAISE
+            if returns or position in self.flow.loops:
+                return False
+            pending += set(following) - seen
+            seen.update(following)
+        return True
 
     @property
     def location(self) -> Location:

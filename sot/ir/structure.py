@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 
 from sot.ir.builder import BasicBlock, Branch, Goto
 from sot.ir.graph import Block, Counter, Exit, If, Jump, Loop, Operand, Region
@@ -108,11 +109,9 @@ class _Structurer:
 
     def _fill(self, region: Region, block: BasicBlock | None, open_loops: set[BasicBlock]) -> None:
         while block:
-            current = block
             region += block.nodes
-            block = self._wrap(
-                region, self.after_code[block], lambda inner: self._end(inner, current, open_loops), open_loops
-            )  # noqa: B023
+            write_end = partial(self._end, block=block, open_loops=open_loops)
+            block = self._wrap(region, self.after_code[block], write_end, open_loops)
 
     def _end(self, region: Region, block: BasicBlock, open_loops: set[BasicBlock]) -> BasicBlock | None:
         end = block.end

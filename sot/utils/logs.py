@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from typing import TextIO
+import sys
 
 EVERY_PASS = 100
 
@@ -12,8 +12,8 @@ code_logger = logging.getLogger("sot.code")
 code_level: int | None = None
 
 
-def configure(which: logging.Logger, level: int, extra_stream: TextIO | None) -> None:
+def configure(which: logging.Logger, level: int, also_to_stdout: bool) -> None:
     which.setLevel(level)
-    streams = [] if level == logging.NOTSET else [None, *[extra_stream] * bool(extra_stream)]
+    streams = [] if level == logging.NOTSET else [sys.stderr, sys.stdout] if also_to_stdout else [sys.stderr]
     which.handlers = [logging.StreamHandler(stream) for stream in streams]
     which.propagate = not streams

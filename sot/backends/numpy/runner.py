@@ -63,7 +63,8 @@ class _Runnable(SourceWriter):
         if not isinstance(kind, ArrayType):
             return f"type({name}) is {function_source(kind.cls)}"
         layout = ", ".join(f"({self.names(sizes)}{',' * bool(sizes)})" for sizes in (kind.shape, kind.strides))
-        return f"_is_array({name}, {dtype_source(kind.dtype)}, {kind.rank}, {kind.writeable}) and _has_layout({name}, {layout})"
+        is_alike = f"_is_array({name}, {dtype_source(kind.dtype)}, {kind.rank}, {kind.writeable})"
+        return f"{is_alike} and _has_layout({name}, {layout})"
 
 
 def compile_graph(graph: Graph) -> native.Program:
@@ -72,10 +73,10 @@ def compile_graph(graph: Graph) -> native.Program:
         writer.write(f"{writer.name(value)} = inputs[{value.register}]")
     for size, relation in graph.preconditions:
         writer.write(f"if not {writer.name(size)} {relation} 0: return None")
-    source = writer.function("*inputs")
+    source = writer.function("run", "*inputs")
     made: dict[str, Any] = {}
     helpers = {"_ignoring": errstate_ignoring, "_is_array": _is_array, "_has_layout": _has_layout}
     exec(compile(source, f"<graph of {graph.name}>", "exec"), {**NAMESPACE, **helpers}, made)
-    program = native.Program(0, made.popitem()[1], tuple(writer.plans.values()), len(graph.register_names), 0, None)
+    program = native.Program(0, made["run"], tuple(writer.plans.values()), len(graph.register_names), 0, None)
     program.on_frequent_exit = frequent_exit_handlers(writer.plans)
     return program

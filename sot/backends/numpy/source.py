@@ -9,8 +9,11 @@ from __future__ import annotations
 import builtins
 import keyword
 import re
+from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 
 from sot.ir.graph import (
     Block,
@@ -29,9 +32,10 @@ from sot.ir.graph import (
     Value,
     statements,
 )
-from sot.ir.recipes import Boxed, Constant, Recipe, Register, Sequence, Tuple
 from sot.ir.sizes import Expr, Symbol, format_size
-from sot.ops.spelling import NAMESPACE, function_source, number_source
+from sot.ops.spelling import NAMESPACE, number_source
+
+_MAX_ELSES = 8  # Python allows only 100 levels of indentation.
 
 
 @dataclass
@@ -43,17 +47,17 @@ class _Scope:
     escapes: list[Label] = field(default_factory=list)
 
 
-class SourceWriter:
-    """Writes the readable form. The back end overrides how exits and run-time checks are spelt."""
+class SourceWriter(ABC):
+    """Subclasses say how exits and run-time checks are spelt."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.lines: list[str] = []
         self._depth = 1
-        self._names: dict[Value | Label, str] = {}
-        self._taken = {"leaving", "inputs", *NAMESPACE, *vars(builtins), *keyword.kwlist}
+        self.given_names: dict[Value | Label, str] = {}
+        self.taken = {"leaving", "inputs", *vars(builtins), *keyword.kwlist}
+        self._numbers: Counter[str] = Counter()
         self._scopes: list[_Scope] = []
-        self._made: dict[Recipe, str] = {}
 
     def write(self, line: str) -> None:
         self.lines.append("    " * self._depth + line)
@@ -67,16 +71,18 @@ class SourceWriter:
             self.write("pass")
         self._depth -= 1
 
+    def new_name(self, wish: str) -> str:
+        name = stem = re.sub(r"\W+|^(?=\d)", "_", wish, flags=re.ASCII).rstrip("_") or "t"
+        while name in self.taken or name in NAMESPACE or name == "t":
+            self._numbers[stem] += 1
+            name = f"{stem}{'_' * (stem != 't')}{self._numbers[stem]}"
+        self.taken.add(name)
+        return name
+
     def _unique(self, key: Value | Label, wish: str) -> str:
-        if key not in self._names:
-            name = stem = re.sub(r"\W+|^(?=\d)", "_", wish, flags=re.ASCII).rstrip("_") or "t"
-            number = 0
-            while name in self._taken or name == "t":
-                number += 1
-                name = f"{stem}{number}" if stem == "t" else f"{stem}_{number}"
-            self._taken.add(name)
-            self._names[key] = name
-        return self._names[key]
+        if key not in self.given_names:
+            self.given_names[key] = self.new_name(wish)
+        return self.given_names[key]
 
     def name(self, operand: Operand | None) -> str:
         if isinstance(operand, Value):
@@ -91,32 +97,8 @@ class SourceWriter:
     def _symbol(self, symbol: Symbol) -> str:
         return self.name(symbol.value) + ("" if symbol.part == "value" else f".{symbol.part}[{symbol.axis}]")
 
-    def exit_statement(self, snapshot: Snapshot) -> str:
-        if snapshot.is_return:
-            return f"return {self._recipe(snapshot.recipe)}"
-        return f"return resume_in_python(line={snapshot.location.line})"
-
-    def _recipe(self, recipe: Recipe) -> str:
-        parts = [self._recipe(part) for part in getattr(recipe, "parts", ())]
-        match recipe:
-            case Constant():
-                return function_source(recipe.value)
-            case Register():
-                return self.graph.register_names[recipe.index] or "inputs"
-            case Boxed():
-                return self.name(recipe.operand)
-            case Tuple():
-                return f"({', '.join(parts)}{',' * (len(parts) == 1)})"
-            case Sequence():
-                for part in parts[:-1]:
-                    self.write(part)
-                return parts[-1]
-        if function := getattr(recipe, "function", None):
-            if recipe not in self._made:
-                self._made[recipe] = self._unique(Label(), "made")
-                self.write(f"{self._made[recipe]} = {function_source(function)}({', '.join(parts)})")
-            return self._made[recipe]
-        return f"({', '.join(parts[1:])})[{parts[0]}]"
+    @abstractmethod
+    def exit_statement(self, snapshot: Snapshot) -> str: ...
 
     def exit_if(self, condition: str, node: Node) -> None:
         assert node.snapshot
@@ -162,7 +144,6 @@ class SourceWriter:
                 case Node():
                     self.node(statement)
                 case Exit():
-                    self._made.clear()
                     self.write(self.exit_statement(statement.snapshot))
                 case Jump():
                     self._pass(statement.label, statement.arguments)
@@ -178,18 +159,29 @@ class SourceWriter:
                         return
 
     def _if(self, statement: If, rest: Region, falls_to: set[Label]) -> bool:
-        """True if the rest of the region went into an `else`."""
-        needs_else = _jumps_to(statement.body, falls_to)
-        header = f"if {'' if statement.truth else 'not '}{self.name(statement.condition)}:"
-        self.nested(header, lambda: self.region(statement.body, falls_to if needs_else else set()))
-        if needs_else:
-            self.nested("else:", lambda: self.region(rest, falls_to))
-            if self.lines[-1].strip() == "pass" and self.lines[-2].strip() == "else:":
-                del self.lines[-2:]
-        return needs_else
+        """True if the rest of the region is printed too."""
+        condition = self.name(statement.condition)
+        test, opposite = (condition, f"not {condition}")[:: 1 if statement.truth else -1]
+        if not _jumps_to(statement.body, falls_to) or (self._depth > _MAX_ELSES and self._can_jump_to(falls_to)):
+            self.nested(f"if {test}:", lambda: self.region(statement.body, set()))
+            return False
+        has_body = self._unless_empty(f"if {test}:", statement.body, falls_to)
+        self._unless_empty("else:" if has_body else f"if {opposite}:", rest, falls_to)
+        return True
+
+    def _unless_empty(self, header: str, body: Region, falls_to: set[Label]) -> bool:
+        start = len(self.lines)
+        self.nested(header, lambda: self.region(body, falls_to))
+        if self.lines[start + 1].strip() == "pass":
+            del self.lines[start:]
+        return len(self.lines) > start
+
+    def _can_jump_to(self, labels: set[Label]) -> bool:
+        return bool(self._scopes) and labels <= {self._scopes[-1].repeats, *self._scopes[-1].ends_at}
 
     def _block(self, block: Block) -> None:
-        if _only_falls_out(block.body, block.label):
+        ways_out = sum(isinstance(each, Jump) and each.label is block.label for each in statements(block.body))
+        if ways_out <= _MAX_ELSES and _only_falls_out(block.body, block.label):
             self.region(block.body, {block.label})
             return
         scope, start = _Scope(None, {block.label}), len(self.lines)
@@ -214,7 +206,7 @@ class SourceWriter:
         start = len(self.lines)
         self._within(scope, header, loop.body)
         if counter and breaks:
-            self.nested("else:", lambda: self.region(rest, falls_to))
+            self._unless_empty("else:", rest, falls_to)
         self._escape(scope, start)
         if counter and not breaks:
             self.region(rest, falls_to)
@@ -223,7 +215,7 @@ class SourceWriter:
         if scope.escapes:
             self.lines.insert(start, "    " * self._depth + "leaving = None")
         for label in scope.escapes:
-            self.nested(f"if leaving == {self._unique(label, 'block')!r}:", lambda label=label: self._relay(label))  # type: ignore[misc]
+            self.nested(f"if leaving == {self._unique(label, 'block')!r}:", partial(self._relay, label))
 
     def _relay(self, label: Label) -> None:
         scope = self._scopes[-1]
@@ -231,8 +223,7 @@ class SourceWriter:
             self.write("leaving = None")
         self._go_to(label, set())
 
-    def function(self, parameters: str) -> str:
-        name = self._unique(Label(), self.graph.name)
+    def function(self, name: str, parameters: str) -> str:
         self.region(self.graph.body, set())
         return "\n".join([f"def {name}({parameters}):", *self.lines, ""])
 
@@ -249,8 +240,3 @@ def _only_falls_out(region: Region, label: Label) -> bool:
         if isinstance(statement, If) and not _only_falls_out(statement.body, label):
             return False
     return True
-
-
-def format_program(graph: Graph) -> str:
-    writer = SourceWriter(graph)
-    return writer.function(writer.names(graph.inputs))
