@@ -15,6 +15,8 @@ from sot.ops.primitives import Convert, dtype_of
 from sot.ops.registry import NotNative
 from sot.utils.errors import raises
 
+_MAX_RANK = 64
+
 
 def is_number(candidate: Any) -> bool:
     return is_operand(candidate) and isinstance(type_of(candidate), ScalarType)
@@ -79,10 +81,16 @@ def as_size(g: Builder, candidate: Any) -> Size:
     return size
 
 
+def check_rank(rank: int) -> None:
+    if rank > _MAX_RANK:
+        raise NotNative("there are too many dimensions")
+
+
 def as_sizes(g: Builder, candidate: Any) -> list[Size]:
     items = candidate if isinstance(candidate, tuple | list) else [candidate]
     if not all(map(is_integer, items)):
         raise NotNative("sizes must be integers")
+    check_rank(len(items))
     return [as_size(g, item) for item in items]
 
 
@@ -109,7 +117,7 @@ def as_dtype(candidate: Any, default: DType | None = None) -> DType:
         raise NotNative("the dtype is not a constant")
     try:
         dtype = np.dtype(candidate)
-    except TypeError as error:
+    except (TypeError, ValueError, SyntaxError) as error:
         raise raises(str(error)) from None
     if not is_supported(dtype):
         raise NotNative(f"the dtype {dtype} is not supported")

@@ -143,7 +143,7 @@ def item(g: Builder, a: Any) -> Operand:
 @implements("astype")
 def astype(g: Builder, a: Any, dtype: Any, order: Any = "K", *, copy: Any = True) -> Operand:
     wanted = as_dtype(dtype)
-    if not is_array(a):
+    if not is_array(a) and order == "K":
         return cast(g, need_operand(a), wanted)
     kind = need_array(a).array
     if not need_flag(copy) and kind.dtype == wanted:
@@ -155,7 +155,7 @@ def astype(g: Builder, a: Any, dtype: Any, order: Any = "K", *, copy: Any = True
 
 def _scalar_constructor(dtype: DType) -> None:
     @implements(dtype.type)
-    def construct(g: Builder, value: Any = 0) -> Operand:
+    def construct(g: Builder, value: Any = 0, /) -> Operand:
         return cast(g, element_of(g, need_operand(value)), dtype)
 
 

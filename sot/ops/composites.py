@@ -36,7 +36,7 @@ def arange(g: Builder, *bounds: Any, dtype: Any = None) -> Operand:
     return cast(g, values if start == 0 else apply(g, np.add, values, start), wanted)
 
 
-@implements(np.clip, "clip")
+@implements(np.clip)
 def clip(g: Builder, a: Any, a_min: Any, a_max: Any) -> Value:
     result = as_array(g, a)
     limits = [(ufunc, limit) for ufunc, limit in ((np.maximum, a_min), (np.minimum, a_max)) if limit is not None]
@@ -51,3 +51,8 @@ def clip(g: Builder, a: Any, a_min: Any, a_max: Any) -> Value:
         clipped = apply(g, ufunc, limit, clipped) if keeps_sign_of_zero else apply(g, ufunc, clipped, limit)
     assert isinstance(clipped, Value)
     return clipped
+
+
+@implements("clip")
+def clip_method(g: Builder, a: Any, min: Any = None, max: Any = None) -> Value:
+    return clip(g, a, min, max)

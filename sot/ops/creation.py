@@ -31,7 +31,7 @@ def new_type(g: Builder, shape: Any, dtype: DType, order: Any = "C") -> ArrayTyp
             # Step by step, so that the product never leaves 64 bits.
             g.require(2**31 - size, "the array is too large")
             g.require(2**32 - 1 - bytes_needed, "the array is too large")
-        bytes_needed = bytes_needed * size
+        bytes_needed = bytes_needed * (1 if size == 0 else size)  # NumPy limits empty arrays too.
     return ArrayType.dense(dtype, dimensions, copy_order(None, order, len(dimensions)))
 
 
@@ -136,7 +136,7 @@ def array(g: Builder, object: Any, dtype: Any = None, *, order: Any = "K") -> Va
     if not is_array(object):
         return _from_literal(g, object, dtype, order)
     kind = need_array(object).array
-    return need_array(cast(g, object, as_dtype(dtype, kind.dtype), copy_order(kind, order or "K", kind.rank)))
+    return need_array(cast(g, object, as_dtype(dtype, kind.dtype), copy_order(kind, order, kind.rank)))
 
 
 @implements(np.asarray, np.asanyarray)
@@ -162,6 +162,8 @@ def copy(g: Builder, a: Any, order: Any = "K") -> Value:
 
 @implements("copy")
 def copy_method(g: Builder, a: Any, order: Any = "C") -> Operand:
+    if order not in ("C", "F", "A", "K"):
+        raise NotNative("the order is not supported")
     return array(g, a, order=order) if is_array(a) else need_operand(a)
 
 

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from sot.ir.builder import Builder, NotConstant
-from sot.ir.graph import Value, is_array, is_operand
+from sot.ir.graph import Value, is_array
 from sot.ops import indexing, numbers, products, reductions, ufuncs
-from sot.ops.arguments import is_python_number, need_array
+from sot.ops.arguments import is_number, is_python_number, need_array, shape_of
 from sot.ops.creation import as_operand
 from sot.ops.library import call_library
 from sot.ops.purity import behaviour_of
 from sot.ops.registry import FUNCTIONS, NotNative, Rule, implements
-from sot.utils.errors import BreakGraphError, Reason
+from sot.utils.errors import BreakGraphError, Reason, raises
 
 IN_PLACE = {
     getattr(operator, f"i{name.rstrip('_')}"): getattr(operator, name)
@@ -33,16 +33,23 @@ _UFUNC_METHODS: dict[str, Rule] = {"reduce": reductions.reduce, "outer": product
 def _operator_rule(function: Any) -> None:
     @implements(function)
     def rule(g: Builder, *operands: Any) -> Any:
+        if len(operands) != ufuncs.OPERATORS[function].function.nin:
+            raise NotNative(f"{function.__name__} has the wrong number of operands")
         if all(map(is_python_number, operands)):
             return numbers.apply_operator(g, function, *operands)
         return ufuncs.apply_operator(g, function, *operands)
 
 
+def _in_place_rule(in_place: Any) -> None:
+    @implements(in_place)
+    def rule(g: Builder, a: Any, b: Any, /) -> Value:
+        return ufuncs.apply_in_place(g, IN_PLACE[in_place], need_array(a), b)
+
+
 for _function in ufuncs.OPERATORS:
     _operator_rule(_function)
-for _in_place, _function in IN_PLACE.items():
-    if _function is not operator.matmul:
-        implements(_in_place)(lambda g, a, b, /, function=_function: ufuncs.apply_in_place(g, function, a, b))
+for _function in IN_PLACE.keys() - {operator.imatmul}:
+    _in_place_rule(_function)
 
 
 @implements(operator.matmul)
@@ -61,7 +68,10 @@ def _getitem(g: Builder, a: Any, index: Any, /) -> Value:
 def _setitem(g: Builder, a: Any, index: Any, value: Any, /) -> None:
     if isinstance(value, list | tuple) and is_array(a) and a.array.dtype.kind not in "fc":
         raise NotNative("the items of a list are converted one by one")
-    indexing.setitem(g, need_array(a), index, as_operand(g, value))
+    source = as_operand(g, value)
+    if isinstance(value, list | tuple) and shape_of(source)[0] == 1:
+        raise NotNative("unlike an array, a list may not have more dimensions than its target")
+    indexing.setitem(g, need_array(a), index, source)
 
 
 @cache
@@ -87,9 +97,19 @@ def is_known(function: Any) -> bool:
     return _native_form(function) is not None or behaviour_of(function) is not None
 
 
+def _is_valid_receiver(function: Any, receiver: Any) -> bool:
+    defining_class = getattr(function, "__objclass__", None)
+    if defining_class is np.generic:
+        return is_number(receiver) and not is_python_number(receiver)
+    return defining_class is not np.ndarray or is_array(receiver)
+
+
 def call(g: Builder, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    if function in IN_PLACE and is_operand(args[0]) and not is_array(args[0]):
+    receiver = args[0] if args else None
+    if function in IN_PLACE and is_number(receiver):
         function = IN_PLACE[function]
+    if not _is_valid_receiver(function, receiver):
+        raise raises(f"{function.__name__} is a method of another type")
     refusal = BreakGraphError(Reason.UNKNOWN_CALL, f"{getattr(function, '__name__', function)} is not known to be pure")
     if form := _native_form(function):
         rule, leading = form

@@ -11,7 +11,7 @@ from sot.ir.builder import Builder
 from sot.ir.graph import CheckIndex, Operand, Value, is_array
 from sot.ir.sizes import Size
 from sot.ir.types import SCALAR_TYPES
-from sot.ops.arguments import as_size, is_integer, need_array, need_operand, shape_of
+from sot.ops.arguments import as_size, check_rank, is_integer, need_array, need_operand, shape_of
 from sot.ops.casts import cast_for_store, element_of
 from sot.ops.layout import broadcast_to
 from sot.ops.primitives import Assign, Load, Slice, Store
@@ -80,6 +80,7 @@ def window(g: Builder, array: Value, items: Sequence[Size | Span | None]) -> Val
         else:
             walks.append((item, 0, None))
             next(base_strides)
+    check_rank(len(shape))
     op = Slice(tuple(walk[2] for walk in walks), tuple(walk[1] for walk in walks))
     return g.value(op, [array, *(walk[0] for walk in walks)], replace(kind, shape=tuple(shape), strides=tuple(strides)))
 
@@ -164,7 +165,7 @@ def setitem(g: Builder, array: Value, index: Any, value: Any) -> None:
 
 
 @implements("fill")
-def fill_in_place(g: Builder, a: Any, value: Any) -> None:
+def fill_in_place(g: Builder, a: Any, value: Any, /) -> None:
     if is_array(value):
         raise NotNative("fill takes a scalar")
     assign(g, need_array(a), need_operand(value))

@@ -261,10 +261,12 @@ def to_int(g: Builder, x: Any, /) -> Operand:
 
 
 @implements(complex)
-def to_complex(g: Builder, real: Any, imag: Any = None) -> Operand:
-    if imag is None and is_number(real):
-        return to_python(g, real, complex)
-    return emit(g, ew.MAKE_COMPLEX, [to_float(g, real), to_float(g, imag)], float, complex)
+def to_complex(g: Builder, *parts: Any) -> Operand:
+    if len(parts) == 1 and is_number(parts[0]):
+        return to_python(g, parts[0], complex)
+    if len(parts) != 2:
+        raise NotNative("complex takes a number or two parts")
+    return emit(g, ew.MAKE_COMPLEX, [to_float(g, part) for part in parts], float, complex)
 
 
 @implements(operator.index)

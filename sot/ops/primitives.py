@@ -158,6 +158,7 @@ class Reduce(Op):
     dtype: DType
     keepdims: bool = False
     alias: str = "reduce"
+    in_c_order: bool = False  # Otherwise the result is laid out like the operand.
     makes_loops = True
 
     @property
@@ -166,7 +167,8 @@ class Reduce(Op):
 
     def source(self, node: Node, name: Namer) -> str:
         options = f"axis={self.axes}, dtype={dtype_source(self.dtype)}" + ", keepdims=True" * self.keepdims
-        return f"{function_source(self.function.function)}.reduce({name(node.operands[0])}, {options})"
+        call = f"{function_source(self.function.function)}.reduce({name(node.operands[0])}, {options})"
+        return f"np.ascontiguousarray({call})" if self.in_c_order else call
 
     def __str__(self) -> str:
         return f"reduce[{self.function.name}, {self.axes}]"

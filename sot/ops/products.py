@@ -36,7 +36,8 @@ def _sum_of_products(g: Builder, left: Value, right: Value, dtype: DType, name: 
     has_rows, has_columns = left.array.rank == 2, right.array.rank == 2
     left = _spread(g, left, [True] * left.array.rank + [False] * has_columns)
     terms = emit_map(g, ew.MULTIPLY, [left, right], (dtype, dtype), dtype, alias=name)
-    return emit_reduce(g, Reduce(ew.ADD, (int(has_rows),), dtype, alias=name), terms, list(range(terms.array.rank)))
+    op = Reduce(ew.ADD, (int(has_rows),), dtype, alias=name, in_c_order=has_rows and has_columns)
+    return emit_reduce(g, op, terms)
 
 
 def _suits_blas(kind: ArrayType) -> bool:

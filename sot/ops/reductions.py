@@ -36,11 +36,12 @@ def identity(function: ew.Elementwise, dtype: DType) -> Any:
     return dtype.type(not is_lowest) if dtype.kind == "b" else dtype.type(-np.inf if is_lowest else np.inf)
 
 
-def emit_reduce(g: Builder, op: Reduce, array: Value, order: list[int] | None = None) -> Value:
+def emit_reduce(g: Builder, op: Reduce, array: Value) -> Value:
     kind = array.array
     kept = [axis for axis in range(kind.rank) if op.keepdims or axis not in op.axes]
     shape: list[Size] = [1 if axis in op.axes else kind.shape[axis] for axis in kept]
-    order = [kept.index(axis) for axis in order or iteration_order([array], kind.rank) if axis in kept]
+    axes = kept if op.in_c_order else iteration_order([array], kind.rank)
+    order = [kept.index(axis) for axis in axes if axis in kept]
     return g.value(op, [array], ArrayType.dense(op.dtype, shape, order) if kept else SCALAR_TYPES[op.dtype.type])
 
 
@@ -52,7 +53,7 @@ def reduce(
     if ufunc not in _REGROUPABLE or not kind.rank:
         raise NotNative(f"{ufunc.__name__} is not reduced natively")
     try:
-        wanted = as_dtype(ufunc.reduce(np.zeros(1, kind.dtype), dtype=dtype and as_dtype(dtype)).dtype)
+        wanted = as_dtype(ufunc.reduce(np.zeros(1, kind.dtype), dtype=None if dtype is None else as_dtype(dtype)).dtype)
     except TypeError as error:
         raise NotNative(str(error)) from None
     axes = as_axes(g, axis, kind.rank)
@@ -128,7 +129,7 @@ def norm(g: Builder, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = 
     array = as_array(g, x)
     axes = as_axes(g, axis, array.array.rank)
     is_vector = len(axes) == 1
-    if array.array.dtype.kind == "c" or (keepdims if axis is None else len(axes) > 2):
+    if array.array.dtype.kind == "c" or (need_flag(keepdims) if axis is None else len(axes) > 2):
         raise NotNative("this norm is not native")
     array = need_array(cast(g, array, array.array.dtype if array.array.dtype.kind == "f" else DTYPES["d"]))
     if ord is None or (is_vector and ord == 2):

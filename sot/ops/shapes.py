@@ -120,7 +120,7 @@ def transpose_method(g: Builder, a: Any, *axes: Any) -> Value:
 
 
 @implements(np.swapaxes, "swapaxes")
-def swapaxes(g: Builder, a: Any, axis1: Any, axis2: Any) -> Value:
+def swapaxes(g: Builder, a: Any, axis1: Any, axis2: Any, /) -> Value:
     permutation = list(range(need_array(a).array.rank))
     first, second = (as_axis(g, axis, len(permutation)) for axis in (axis1, axis2))
     permutation[first], permutation[second] = second, first

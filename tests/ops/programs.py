@@ -8,6 +8,10 @@ import numpy as np
 from harness import check_calls, clone, ramp
 from hypothesis import strategies as st
 
+import sot
+from sot.ir.graph import nodes
+from sot.ops.primitives import Call
+
 DTYPES = [np.dtype(code) for code in "?bhilBHILfdFD"]
 SUMS = 64  # ULPs, where a sum may be regrouped.
 _PARAMETERS = "a=None, b=None, c=None"
@@ -62,6 +66,13 @@ def check_lines(lines, *calls, alone=False, **options):
     if alone or together:
         failures += list(filter(None, (_failure([line], calls, options) for line in valid))) or [together]
     assert not any(failures), "\n".join(filter(None, failures))
+
+
+def library_calls(lines, *args):
+    """The functions that the graph leaves to Python."""
+    with warnings.catch_warnings(action="ignore"):
+        graphs = sot.explain(program(*lines), *args).graphs
+    return [node.op.function for graph in graphs for node in nodes(graph.body) if isinstance(node.op, Call)]
 
 
 def special_values(dtype):

@@ -5,7 +5,7 @@ import pytest
 from harness import check, ramp
 from hypothesis import given
 from hypothesis import strategies as st
-from programs import DTYPES, arrays, broadcastable, check_lines, dtypes, ordinary, shapes, special_values
+from programs import DTYPES, arrays, broadcastable, check_lines, dtypes, library_calls, ordinary, shapes, special_values
 
 from sot.ops import elementwise
 
@@ -59,6 +59,12 @@ def test_every_ufunc_on_special_values(dtype):
 @pytest.mark.parametrize("dtype", list(map(np.dtype, "ldD")), ids=str)
 def test_other_ufuncs_run_numpys_loop(dtype):
     check_lines(calls_of([getattr(np, name) for name in UNTABLED], dtype), all_pairs(dtype), ulps=4)
+
+
+@pytest.mark.parametrize("dtype", list(map(np.dtype, "?lLdD")), ids=str)
+def test_rows_need_no_library_call(dtype):
+    rows = [row for row in ROWS if dtype.kind in "fc" or dtype.kind in row.formulas]
+    assert not library_calls(calls_of([row.function for row in rows], dtype), *all_pairs(dtype))
 
 
 @by_kind
@@ -216,3 +222,22 @@ def test_a_past_warning_is_not_repeated():
 def test_exponents_that_numpy_treats_specially(line):
     calls = [(special_values(float), exponent) for exponent in (1.5, 0.5, 2.0, -1.0, 0.0, 1.0)]
     check_lines([line], *calls, ulps=4, native=False, breaks=None)
+
+
+@pytest.mark.parametrize("mode", ["raise", "ignore", "warn"])
+def test_error_states(mode):
+    lines = ["a / b", "a /= b", "a[0] = 1; a[1:] = a[1:] / b[1:]", "a * a * 1e-300", "a[2] / b[2]", "(a / b).sum()"]
+    lines += ["np.exp(a * -800)", "np.divmod(a, b)", "a @ (b + 1e308)", "a.astype(int) // b.astype(int)"]
+    with np.errstate(all=mode):
+        calls = [(np.array([2, 1e-20, 3]), np.array([1, 2, last], float)) for last in (4, 0)]
+        check_lines(lines, *calls, alone=True, ulps=4, native=False, breaks=None)
+
+
+def test_unusual_arrays():
+    unaligned = np.zeros(41, np.uint8)[1:].view(float)
+    odd_strides = np.zeros(5, [("x", "D"), ("y", "d")])["x"]
+    wide_bools = np.array([0, 1, 2, 255, 4], np.uint8).view(bool)
+    calls = [
+        (each,) for each in (ramp(5), unaligned, ramp(5, dtype=">f8"), ramp(5, dtype="e"), odd_strides, wide_bools)
+    ]
+    check_lines(["a * a", "a.sum()", "np.where(a, 1, 2)", "np.logical_not(a)"], *calls, native=False, breaks=None)

@@ -3,7 +3,7 @@ import operator
 import numpy as np
 import pytest
 from harness import check_calls, ramp
-from programs import SUMS, check_lines, program
+from programs import SUMS, check_lines, library_calls, program
 
 from sot.ops.purity import behaviour_of
 
@@ -90,9 +90,46 @@ def test_writes_are_ordered_with_reads(write):
     check_calls(program(*lines), CALLS[:2], ulps=SUMS, breaks=None)
 
 
+def test_common_functions_need_no_library_call():
+    lines = [
+        "a.sum(0), a.max(), a.any(1), a.mean(), a.var(0), a.std(), np.linalg.norm(a), np.clip(a, 0, 1), a.astype(int)",
+        "a @ a, a @ b, np.dot(b, b), np.outer(b, b), np.where(a > 0, a, b), np.arange(len(b)), np.array([b[0], 1])",
+        "a[1:, ::-1], a.T, a.reshape(-1), a.copy(), np.zeros_like(a), np.full(3, b[0]), a ** 2, a[0, 0] ** 1.5",
+        "a[0] = b; a[1:] += 1; a[0, 0] = 2; np.add(a, b, out=a)",
+    ]
+    assert not library_calls(lines, *CALLS[0])
+
+
 def test_results_that_are_the_argument():
     lines = "np.asarray(a, order='C') is a, np.require(a), a.conj(), np.add(a, 1, a, where=True), np.real_if_close(a)"
     check_lines([lines], *CALLS, breaks=None)
+
+
+def test_calls_that_numpy_rejects():
+    lines = """
+        np.ndarray.sum([1, c])
+        np.ndarray.copy(c)
+        np.generic.sum(a)
+        a.clip(a_min=0, a_max=1)
+        a.swapaxes(axis1=0, axis2=1)
+        a.fill(value=1)
+        np.float64(value=c)
+        complex(c, None)
+        operator.iadd(a, 1, function=2)
+        np.array(a, order=c)
+        a.sum(dtype=c)
+    """
+    check_lines(lines, (*CALLS[0], 2), (*CALLS[1], 3))
+
+
+def test_large_arguments():
+    lines = """
+        np.concatenate([a, a[:7]]) + 1, np.diff(a, axis=0) * 2, np.tile(a[0], 2), np.sort(a, None), a[b] - 1
+        np.pad(a, 1)[1:], np.take(a, [100], 0), np.repeat(a, 2, 1) + 1, a.T.reshape(-1), np.split(a, 2), a[a > 0].sum()
+        np.convolve(a[0], a[1, :14]) + 1, np.fft.rfft(a).real, np.partition(a, 50)[:, 50], np.cumsum(a.T, 0) + a.T
+    """
+    calls = [(ramp(rows, columns), np.arange(13)) for rows, columns in [(200, 150), (200, 150), (180, 180), (130, 131)]]
+    check_lines(lines, *calls, ulps=SUMS, alone=True)
 
 
 def test_generators():

@@ -90,5 +90,9 @@ def test_conversions_of_numpy_values():
     check_lines(lines, *[(value,) for value in values], alone=True, native=False, breaks=None)
 
 
+def test_numbers_of_operands():
+    check_lines(["pow(a, 2, 5)", "operator.neg(a, a)", "operator.add(a)"], (3,), (4,), native=False, breaks=None)
+
+
 def test_constants_too_large_for_a_float():
     check_lines(["math.atan2(a, 10**400)", "a * 10**400", "complex(a, 10**400)", "np.float64(a) * 10**400"], (1.5,))

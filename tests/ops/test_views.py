@@ -77,6 +77,7 @@ def test_unusual_assignments():
         a[0, 0] = a[1, 1:2]
         a[0] = a[:2]
         a[0] = None
+        a[0] = [[1, 2, 3, 4]]
         a[0, 1, ...] += b
         np.broadcast_to(a, (2, 3, 4))[0] = 1
         a.T[1:3] *= 2
@@ -103,7 +104,9 @@ def test_rearranging(make):
 def test_copies_and_their_order(make):
     forms = ["a.copy('{}')", "np.array(a, order='{}')", "a.astype('f', order='{}')", "np.ones_like(a, order='{}')"]
     lines = [form.format(order) for form in forms for order in "CFAK"]
-    lines += ["a.copy(), np.copy(a), np.zeros_like(a), np.full_like(a, 2.5, int), -a, np.empty_like(a).shape"]
+    lines += [
+        "a.copy(), a.copy(None), np.copy(a), np.zeros_like(a), np.full_like(a, 2.5, int), -a, np.empty_like(a).shape"
+    ]
     lines += ["np.asarray(a), np.asarray(a, np.float32), np.ascontiguousarray(a), a.astype(float, copy=False)"]
     check_lines(lines, (make(2, 3, 4),), (make(3, 5, 2),))
 
@@ -135,6 +138,12 @@ def test_bad_shapes_and_axes():
         np.array([[1, 2], [b]])
         np.array([1, b], order="X")
         np.arange(0, 5, 0)
+        np.zeros((1,) * 65)
+        a[(None,) * 63]
+        np.empty((0, 2**62))
+        np.zeros(b, "f,(")
+        a[0, 0].copy("X")
+        a[0, 0].astype(int, "X")
     """
     check_lines(lines, (ramp(3, 4), 2))
 
@@ -157,3 +166,8 @@ def test_creation():
         np.isscalar(a), np.isscalar(np.array(a)), np.float32(b), np.int8(a), np.float64(np.array(b)), np.bool(b)
     """
     check_lines(lines, (3, 1.5), (5, 2.5), (0, -0.0), (1, 7.0))
+
+
+def test_vectors_that_cross():
+    """NumPy makes no copy for these, and reads an element that it has just written."""
+    check_lines(["a[2] = a[:, 3]", "a[:, 3] = a[2]", "a[0, ::2] = a[0, :3]"], (ramp(5, 5),), alone=True)
