@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import enum
 import functools
 from types import (
@@ -21,6 +22,7 @@ import numpy as np
 
 from sot import native
 from sot.executor import calls, containers
+from sot.executor.inputs import is_cython_function
 from sot.executor.values import (
     DICT_VIEWS,
     Cursor,
@@ -31,8 +33,11 @@ from sot.executor.values import (
     Method,
     NamedTuple,
     Object,
+    Partial,
     Range,
     Super,
+    Suspended,
+    Text,
     Union,
     Unread,
     Zipped,
@@ -52,7 +57,8 @@ if TYPE_CHECKING:
 _IMMUTABLE_TYPE = 1 << 8
 _CLASSES: dict[type, type] = {
     Function: FunctionType, Generator: GeneratorType, Method: MethodType, Super: super, Range: range,
-    Cursor: native.Cursor, Zipped: native.Cursor, ErrorState: np.errstate,
+    Cursor: native.Cursor, Zipped: native.Cursor, ErrorState: np.errstate, Text: str,
+    Partial: functools.partial, Suspended: GeneratorType,
 }  # fmt: skip
 _WITH_CONSTANT_ATTRIBUTES = (np.dtype, np.finfo, np.iinfo, np.ufunc)
 _WITH_PLAIN_ACCESS = (SimpleNamespace, functools.partial, tuple, list, dict, set)
@@ -69,7 +75,11 @@ def class_of(ex: Executor, value: Any) -> type:
     if isinstance(value, Object | NamedTuple):
         return value.cls
     if isinstance(value, Deferred):
-        return type(value.function({})) if value.function in DICT_VIEWS else value.function
+        return (
+            type(value.function({}))
+            if value.function in DICT_VIEWS
+            else getattr(value.function, "func", value.function)
+        )
     return _CLASSES.get(type(value), type(value))
 
 
@@ -85,32 +95,52 @@ def _class_origin(ex: Executor, cls: type, name: str) -> Origin:
     return ex.guards.load(Kind.CLASS_ATTRIBUTE, ex.guards.constant(cls), name)
 
 
+def is_builtin(cls: type) -> bool:
+    return bool(cls.__flags__ & _IMMUTABLE_TYPE)
+
+
+def _written_in_class(ex: Executor, cls: type, name: str) -> bool:
+    """Whether the trace has assigned the name in this class or a base."""
+    written = (owner.origin for owner, key in ex.path.heap if key == name and issubclass(owner.cls, type))
+    return any(origin and origin.value in cls.__mro__ for origin in written)
+
+
+def _own_in_class(ex: Executor, cls: type, name: str) -> Any:
+    return containers.present(ex, containers.content(ex, ex.inputs.holder(cls), name))
+
+
 def class_attribute(ex: Executor, cls: type, name: str) -> Any:
     """What the class and its bases hold under a name, before any descriptor acts."""
-    if cls.__flags__ & _IMMUTABLE_TYPE:
+    if is_builtin(cls):
         found = native.load(Kind.CLASS_ATTRIBUTE, name, cls)
-        return (
-            found
-            if found is UNBOUND or isinstance(found, MethodDescriptorType | WrapperDescriptorType)
-            else ex.inputs.read(ex.guards.constant(found))
-        )
+        is_fixed = found is UNBOUND or isinstance(found, MethodDescriptorType | WrapperDescriptorType)
+        return found if is_fixed else ex.inputs.read(ex.guards.constant(found))
+    if _written_in_class(ex, cls, name):
+        held = (_own_in_class(ex, base, name) for base in cls.__mro__)
+        return ex.resolve(next((each for each in held if each is not UNBOUND), UNBOUND))
     origin = _class_origin(ex, cls, name)
-    return ex.inputs.read(origin)
+    return UNBOUND if ex.guards.check_whether_is(origin, UNBOUND) else ex.inputs.read(origin)
 
 
 def inherits(ex: Executor, cls: type, name: str) -> bool:
     """Whether the class has what `object` has under this name."""
     default = native.load(Kind.CLASS_ATTRIBUTE, name, object)
     found = native.load(Kind.CLASS_ATTRIBUTE, name, cls)
-    if not cls.__flags__ & _IMMUTABLE_TYPE:
+    if not is_builtin(cls):
         ex.guards.check_whether_is(_class_origin(ex, cls, name), found)
     return found is default or any(found is vars(plain).get(name) for plain in _WITH_PLAIN_ACCESS if "attr" in name)
 
 
+def wrapped_field(cls: type) -> str | None:
+    """Where one of sot's own wrappers keeps its function."""
+    return "_function" if cls is native.Wrapper else "__sot_target__" if cls.__module__ == "sot.static" else None
+
+
 def _is_function(found: Any) -> bool:
     if isinstance(found, Object):
-        return found.cls is native.Wrapper or found.cls.__name__ == "cython_function_or_method"
-    return isinstance(found, Function | FunctionType | MethodDescriptorType | WrapperDescriptorType)
+        return wrapped_field(found.cls) is not None
+    kinds = (Function, FunctionType, MethodDescriptorType, WrapperDescriptorType)
+    return isinstance(found, kinds) or is_cython_function(found)
 
 
 def special_method(ex: Executor, value: Object | NamedTuple, name: str) -> Method | None:
@@ -140,10 +170,10 @@ def _descriptor_class(found: Any) -> type:
 def _bind(ex: Executor, found: Any, receiver: Any, cls: type, resumable: bool) -> Any:
     """Applies a class attribute's `__get__`. The receiver is None for access through the class."""
     kind = _descriptor_class(found)
+    field = wrapped_field(kind)
+    if field and not _is_function(ex.inputs.field(found.origin, field)):
+        raise unsupported(f"a method of {cls.__name__} wraps something that is not a function")
     if _is_function(found):
-        if isinstance(found, Object) and found.origin and found.cls is not native.Wrapper:
-            ex.guards.check_whether_is(found.origin, found.origin.value)
-            found = found.origin.value
         return found if receiver is None else Method(found, receiver)
     if not hasattr(kind, "__get__") or (kind is property and receiver is None):
         return found
@@ -158,38 +188,60 @@ def _bind(ex: Executor, found: Any, receiver: Any, cls: type, resumable: bool) -
     raise unsupported(f"an attribute of {cls.__name__} is computed by {kind.__name__}")
 
 
-def _from_instance(ex: Executor, owner: Object | NamedTuple, name: str, resumable: bool) -> Any:
+def _own_in_instance(ex: Executor, owner: Object, name: str) -> Any:
+    if owner.origin and (owner, name) not in ex.path.heap and _written_in_class(ex, owner.cls, name):
+        # The guards' plain load would fall back on the class's old value.
+        fields = ex.guards.load(Kind.ATTRIBUTE, owner.origin, "__dict__")
+        return ex.inputs.if_present(ex.guards.load(Kind.ITEM, fields, name))
+    return containers.present(ex, containers.content(ex, owner, name))
+
+
+def _from_instance(ex: Executor, owner: Object | NamedTuple, name: str, resumable: bool, receiver: Any) -> Any:
     cls = owner.cls
     if name == "__class__" and inherits(ex, cls, name):
         return cls
     if not inherits(ex, cls, "__getattribute__") or cls is CellType:
         raise BreakGraphError(Reason.UNSUPPORTED_VALUE, f"the attribute {name} of {describe(ex, owner)}")
+    if issubclass(cls, enum.Enum) and name in ("name", "value") and _is_enums_own(ex, cls, name):
+        name = f"_{name}_"
     found = class_attribute(ex, cls, name)
     kind = _descriptor_class(found)
     if isinstance(owner, NamedTuple):
         if kind.__name__ == "_tuplegetter":
             return owner.items[cls._fields.index(name)]  # type: ignore[attr-defined]
-    elif kind is MemberDescriptorType or not hasattr(kind, "__set__"):
-        has_storage = cls.__dictoffset__ or kind is MemberDescriptorType
-        own = containers.present(ex, containers.content(ex, owner, name)) if has_storage else UNBOUND
+    elif kind is MemberDescriptorType or (cls.__dictoffset__ and not _overrides_instance(kind)):
+        own = _own_in_instance(ex, owner, name)
         if own is not UNBOUND:
             return own
-    if found is not UNBOUND and kind is not MemberDescriptorType:
-        return _bind(ex, found, owner, cls, resumable)
-    if class_attribute(ex, cls, "__getattr__") is UNBOUND:
-        return UNBOUND
-    return calls.call(ex, class_attribute(ex, cls, "__getattr__"), [owner, name], resumable=resumable)
+    if found is UNBOUND or kind is MemberDescriptorType:
+        fallback = class_attribute(ex, cls, "__getattr__")
+        return fallback if fallback is UNBOUND else calls.call(ex, fallback, [receiver, name], resumable=resumable)
+    # An AttributeError from a property goes to __getattr__, which a resumed frame would not do.
+    resumable = resumable and (_is_function(found) or class_attribute(ex, cls, "__getattr__") is UNBOUND)
+    return _bind(ex, found, receiver, cls, resumable)
+
+
+def _overrides_instance(kind: type) -> bool:
+    return hasattr(kind, "__get__") and (hasattr(kind, "__set__") or hasattr(kind, "__delete__"))
+
+
+def _is_enums_own(ex: Executor, cls: type, name: str) -> bool:
+    return ex.guards.check_whether_is(_class_origin(ex, cls, name), vars(enum.Enum)[name])
 
 
 def _from_class(ex: Executor, cls: type, name: str) -> Any:
+    metaclass = type(cls)
     if isinstance(cls, enum.EnumMeta) and name in cls.__members__:
-        return cls[name]
-    if hasattr(type(cls), name) and name not in ("__init__", "__setattr__", "__match_args__", "__call__"):
-        raise unsupported(f"the attribute {name} of the class {cls.__name__}")
-    found = class_attribute(ex, cls, name)
-    if found is UNBOUND and hasattr(type(cls), "__getattr__"):
-        raise unsupported(f"the attribute {name} of the class {cls.__name__}")
-    return _bind(ex, found, None, cls, resumable=False)
+        return ex.inputs.read(ex.guards.constant(cls.__members__[name]))
+    if native.load(Kind.CLASS_ATTRIBUTE, "__getattribute__", metaclass) is vars(type)["__getattribute__"]:
+        above = native.load(Kind.CLASS_ATTRIBUTE, name, metaclass)
+        if name in ("__name__", "__qualname__") and above is vars(type)[name]:
+            return ex.inputs.field(ex.guards.constant(cls), name)
+        if not _overrides_instance(type(above)):
+            found = class_attribute(ex, cls, name)
+            if found is not UNBOUND or not (above is not UNBOUND or hasattr(metaclass, "__getattr__")):
+                return _bind(ex, found, None, cls, resumable=False)
+    raise unsupported(f"the attribute {name} of the class {cls.__name__}")
 
 
 def _from_super(ex: Executor, proxy: Super, name: str) -> Any:
@@ -198,10 +250,10 @@ def _from_super(ex: Executor, proxy: Super, name: str) -> Any:
     if proxy.after not in cls.__mro__:
         raise raises("super() is given an unrelated object")
     for base in cls.__mro__[cls.__mro__.index(proxy.after) + 1 :]:
-        found = class_attribute(ex, base, name)
-        if name in vars(base):
+        if name in vars(base) if is_builtin(base) else _own_in_class(ex, base, name) is not UNBOUND:
+            found = class_attribute(ex, base, name)
             return _bind(ex, found, None if isinstance(receiver, type) else receiver, cls, resumable=False)
-    return UNBOUND
+    raise unsupported(f"the attribute {name} of super()")
 
 
 def _from_module(ex: Executor, module: ModuleType, name: str) -> Any:
@@ -219,20 +271,22 @@ def find(ex: Executor, owner: Any, name: str, *, resumable: bool = False) -> Any
     owner = ex.resolve(owner)
     match owner:
         case Object() | NamedTuple():
-            return _from_instance(ex, owner, name, resumable)
+            return _from_instance(ex, owner, name, resumable, owner)
         case Super():
             return _from_super(ex, owner, name)
         case ModuleType():
             return _from_module(ex, owner, name)
         case type():
             return _from_class(ex, owner, name)
-        case enum.Enum() if name in ("name", "value"):
-            return ex.inputs.field(ex.guards.constant(owner), f"_{name}_")
+        case enum.Enum():
+            return _from_instance(ex, ex.inputs.holder(owner), name, resumable, owner)
+        case Function(origin=origin) if origin and name == "__name__":
+            return ex.inputs.field(origin, name)
         case Range() | slice() if name in ("start", "stop", "step"):
             return getattr(owner, name)
     cls = class_of(ex, owner)
     if isinstance(owner, _WITH_CONSTANT_ATTRIBUTES):
-        return getattr(owner, name, UNBOUND)
+        return calls.import_(ex, getattr(owner, name, UNBOUND))
     found = native.load(Kind.CLASS_ATTRIBUTE, name, cls)
     if is_operand(owner) or cls in (tuple, str, bytes, frozenset, type(None)):
         if found is UNBOUND:
@@ -257,24 +311,39 @@ def store_directly(ex: Executor, owner: Any, name: str, value: Any, callee: Call
         raise unsupported(f"setting the attribute {name} of {describe(ex, owner)}")
     found = class_attribute(ex, owner.cls, name)
     kind = _descriptor_class(found)
+    if issubclass(owner.cls, enum.Enum):
+        raise unsupported("setting an attribute of an enum member")
     if kind is property:
         calls.invoke(ex, ex.inputs.field(found.origin, "fset"), [owner, value], {}, callee)
     elif isinstance(found, Object) and (setter := special_method(ex, found, "__set__")):
         calls.invoke(ex, setter, [owner, value], {}, callee)
-    elif (kind is MemberDescriptorType and not owner.cls.__flags__ & _IMMUTABLE_TYPE) or (
+    elif (kind is MemberDescriptorType and not is_builtin(owner.cls)) or (
         owner.cls.__dictoffset__ and not hasattr(kind, "__set__")
     ):
         if not isinstance(value, Union):
             calls.suggest_name(value, name)
-        ex.store(owner, name, value)
+        containers.store_field(ex, owner, name, value)
     else:
         raise unsupported(f"setting the attribute {name} of {describe(ex, owner)}")
+
+
+def _store_in_class(ex: Executor, cls: type, name: str, value: Any) -> None:
+    """Only numbers and arrays may replace each other, because they are not descriptors."""
+    is_plain = type(cls) in (type, abc.ABCMeta) and not is_builtin(cls) and not name.startswith("__")
+    if not (is_plain and is_operand(ex.resolve(value))):
+        raise unsupported(f"setting the attribute {name} of the class {cls.__name__}")
+    old = ex.resolve(_own_in_class(ex, cls, name))
+    if not (old is None or is_operand(old)):
+        raise unsupported(f"adding the attribute {name} to the class {cls.__name__}")
+    ex.store(ex.inputs.holder(cls), name, value)
 
 
 def store(ex: Executor, owner: Any, name: str, value: Any, *, resumable: bool = False) -> None:
     owner = ex.resolve(owner)
     callee = Callee.RESULT_IS_DROPPED if resumable else None
-    if isinstance(owner, Object) and not inherits(ex, owner.cls, "__setattr__"):
+    if isinstance(owner, type):
+        _store_in_class(ex, owner, name, value)
+    elif isinstance(owner, Object) and not inherits(ex, owner.cls, "__setattr__"):
         calls.invoke(ex, class_attribute(ex, owner.cls, "__setattr__"), [owner, name, value], {}, callee)
     else:
         store_directly(ex, owner, name, value, callee)

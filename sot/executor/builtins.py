@@ -1,39 +1,40 @@
-"""Python's builtins and the methods of its containers. A handler has the signature of what it stands for."""
+"""Python's builtin functions, and np.errstate."""
 
 from __future__ import annotations
 
 import abc
 import enum
-import inspect
+import functools
+import itertools
 import math
 import operator
+import weakref
 from collections.abc import Callable
-from functools import cache, partial
-from types import UnionType
-from typing import TYPE_CHECKING, Any, TypeVar
+from types import GeneratorType, UnionType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sot.executor import attributes, calls, containers, iteration, operators, polyfills
+from sot.executor import attributes, calls, containers, generators, iteration, operators, polyfills, text
+from sot.executor.handlers import HANDLERS, handles
 from sot.executor.values import (
     CONTENTS,
-    DICT_VIEWS,
     Deferred,
     ErrorState,
+    Function,
     NamedTuple,
     Object,
+    Partial,
     Range,
-    RealList,
     Super,
-    is_constant,
 )
-from sot.frontend.instructions import contains, merge_keywords
+from sot.frontend.instructions import contains
 from sot.ir import sizes
 from sot.ir.graph import NO_FAULTS, is_operand, type_of
-from sot.ir.sizes import Expr
-from sot.ir.types import INT
+from sot.ir.sizes import Size
+from sot.ir.types import INT, SCALAR_TYPES
 from sot.native import UNBOUND
-from sot.ops import library, numbers
+from sot.ops import numbers
 from sot.ops.arguments import as_size, is_number
 from sot.ops.faults import ERRSTATE_KEYS
 from sot.utils.errors import raises, unsupported
@@ -41,30 +42,13 @@ from sot.utils.errors import raises, unsupported
 if TYPE_CHECKING:
     from sot.executor.executor import Executor
 
-H = TypeVar("H", bound=Callable[..., Any])
-
-HANDLERS: dict[Any, Callable[..., Any]] = {}
-signature = cache(inspect.signature)
-
-
-def handles(*functions: Any) -> Callable[[H], H]:
-    def register(handler: H) -> H:
-        HANDLERS.update(dict.fromkeys(functions, handler))
-        return handler
-
-    return register
-
-
-def _receiver(ex: Executor, value: Any, cls: type) -> Object:
-    value = ex.resolve(value)
-    if not containers.is_a(value, cls):
-        raise unsupported(f"{attributes.describe(ex, value)} is not a plain {cls.__name__}")
-    assert isinstance(value, Object)
-    return value
+_PLACEHOLDER = getattr(functools, "_PlaceholderType", None)
+_SEQUENCES = (list, tuple, range, str)
+_ITERABLES = (*_SEQUENCES, dict, zip, enumerate, reversed, GeneratorType)
 
 
 def _name(ex: Executor, value: Any) -> str:
-    name = ex.resolve(value)
+    name = text.specialised(ex, ex.resolve(value))
     if not isinstance(name, str):
         raise unsupported("the name of an attribute is not a constant")
     return name
@@ -72,7 +56,7 @@ def _name(ex: Executor, value: Any) -> str:
 
 HANDLERS |= {
     len: lambda ex, value, /: operators.length(ex, value),
-    bool: lambda ex, value=False, /: operators.truth(ex, value),
+    bool: lambda ex, value=False, /: operators.merged_truth(ex, value),
     operator.truth: lambda ex, value, /: operators.truth(ex, value),
     operator.not_: lambda ex, value, /: numbers.negate(ex.g, operators.truth(ex, value)),
     operator.is_: lambda ex, first, second, /: operators.identical(ex, first, second),
@@ -80,59 +64,79 @@ HANDLERS |= {
     operator.getitem: lambda ex, container, key, /: operators.getitem(ex, container, key),
     operator.setitem: lambda ex, container, key, value, /: operators.setitem(ex, container, key, value),
     contains: lambda ex, item, container, /: operators.contains(ex, item, container),
-    slice: lambda ex, first, *others: slice(first, *others[:2]),
     type: lambda ex, value, /: attributes.class_of(ex, value),
-    callable: lambda ex, value, /: any("__call__" in vars(base) for base in attributes.class_of(ex, value).__mro__),
+    str: lambda ex, value="", /: text.formatted(ex, str, [value]),
+    repr: lambda ex, value, /: text.formatted(ex, repr, [value]),
+    format: lambda ex, value, spec="", /: text.formatted(ex, format, [value, spec]),
     setattr: lambda ex, owner, name, value, /: attributes.store(ex, owner, _name(ex, name), value),
     object.__init__: lambda ex, owner, /: None,
-    zip: lambda ex, *iterables: Deferred(zip, iterables),
-    enumerate: lambda ex, iterable, start=0: Deferred(enumerate, (iterable, start)),
-    reversed: lambda ex, sequence, /: Deferred(reversed, (sequence,)),
-    map: lambda ex, function, first, /, *others: Deferred(map, (function, first, *others)),
-    filter: lambda ex, function, iterable, /: Deferred(filter, (function, iterable)),
-    list: lambda ex, iterable=(), /: _copy_list(ex, iterable),
-    list.copy: lambda ex, owner, /: _copy_list(ex, _receiver(ex, owner, list)),
-    list.append: lambda ex, owner, item, /: containers.append(ex, _receiver(ex, owner, list), item),
-    set: lambda ex, iterable=(), /: containers.new_set(ex, iteration.unpack(ex, iterable)),
-    set.add: lambda ex, owner, member, /: _update_set(ex, owner, (member,)),
-    dict.copy: lambda ex, owner, /: _dict(ex, _receiver(ex, owner, dict)),
 }
 
 
-def _checked_iterables(function: Any, first: int) -> None:
+@handles(callable)
+def _callable(ex: Executor, value: Any, /) -> bool:
+    return attributes.class_attribute(ex, attributes.class_of(ex, value), "__call__") is not UNBOUND
+
+
+@handles(functools.partial)
+def _partial(ex: Executor, function: Any, /, *args: Any, **kwargs: Any) -> Partial:
+    if not _callable(ex, function):
+        raise raises("partial needs a callable")
+    if _PLACEHOLDER and any(attributes.class_of(ex, each) is _PLACEHOLDER for each in (*args, *kwargs.values())):
+        raise unsupported("a partial with a placeholder")
+    return Partial(function, args, tuple(kwargs.items()))
+
+
+@handles(slice)
+def _slice(ex: Executor, first: Any, second: Any = UNBOUND, step: Any = None, /) -> slice:
+    return slice(first) if second is UNBOUND else slice(first, second, step)
+
+
+def _iterable(ex: Executor, value: Any, classes: tuple[type, ...] = _ITERABLES) -> Any:
     """An iterator that is made late, at an exit, must not be one that could fail to be made."""
-    make = HANDLERS[function]
-
-    def handler(ex: Executor, *args: Any, **kwargs: Any) -> Any:
-        try:
-            deferred = make(ex, *args, **kwargs)
-        except TypeError:
-            raise unsupported(f"this form of {function.__name__}") from None
-        for each in deferred.args[first : 1 if function is enumerate else None]:
-            cls = attributes.class_of(ex, each)
-            is_array = cls is np.ndarray and isinstance(operators.length(ex, each), int | Expr)
-            allowed = (
-                (list, tuple, range, str)
-                if function is reversed
-                else (list, tuple, range, str, dict, zip, enumerate, reversed)
-            )
-            if not (
-                is_array
-                or cls in allowed
-                or (function is not reversed and isinstance(ex.resolve(each), Deferred | NamedTuple))
-            ):
-                raise unsupported(f"{function.__name__} of {attributes.describe(ex, each)}")
-        if function is enumerate:
-            as_size(ex.g, ex.resolve(deferred.args[1]))
-        return deferred
-
-    HANDLERS[function] = handler
+    cls = attributes.class_of(ex, value)
+    if cls is np.ndarray:
+        operators.length(ex, value)
+    elif cls not in classes and not (classes is _ITERABLES and isinstance(ex.resolve(value), Deferred | NamedTuple)):
+        raise unsupported(f"iterating over {attributes.describe(ex, value)}")
+    return value
 
 
-for _function, _first in ((zip, 0), (enumerate, 0), (reversed, 0), (map, 1), (filter, 1)):
-    _checked_iterables(_function, _first)
-for _view in DICT_VIEWS:
-    HANDLERS[_view] = partial(lambda view, ex, owner, /: Deferred(view, (_receiver(ex, owner, dict),)), _view)
+def _count(ex: Executor, iterable: Any) -> Size:
+    source = ex.resolve(iterable)
+    if isinstance(source, Deferred) and source.function in (reversed, enumerate):
+        return _count(ex, source.args[0])
+    return operators.length(ex, source)
+
+
+@handles(zip)
+def _zip(ex: Executor, /, *iterables: Any, strict: Any = False) -> Deferred:
+    deferred = Deferred(zip, tuple(_iterable(ex, each) for each in iterables))
+    if ex.resolve(strict) is not False:
+        for first, second in itertools.pairwise(_count(ex, each) for each in iterables):
+            ex.g.require_equal(first, second, "the arguments of zip differ in length")
+    return deferred
+
+
+@handles(enumerate)
+def _enumerate(ex: Executor, /, iterable: Any, start: Any = 0) -> Deferred:
+    function = polyfills.LAZY_ENUMERATE if generators.is_lazy(ex.resolve(iterable)) else enumerate
+    return Deferred(function, (_iterable(ex, iterable), as_size(ex.g, ex.resolve(start))))
+
+
+@handles(reversed)
+def _reversed(ex: Executor, sequence: Any, /) -> Deferred:
+    return Deferred(reversed, (_iterable(ex, sequence, _SEQUENCES),))
+
+
+@handles(map)
+def _map(ex: Executor, function: Any, first: Any, /, *others: Any) -> Deferred:
+    return Deferred(map, (function, *(_iterable(ex, each) for each in (first, *others))))
+
+
+@handles(filter)
+def _filter(ex: Executor, function: Any, iterable: Any, /) -> Deferred:
+    return Deferred(filter, (function, _iterable(ex, iterable)))
 
 
 @handles(object.__setattr__)
@@ -151,19 +155,19 @@ def _getattr(ex: Executor, owner: Any, name: Any, default: Any = UNBOUND, /) -> 
 @handles(hasattr)
 def _hasattr(ex: Executor, owner: Any, name: Any, /) -> bool:
     cls = attributes.class_of(ex, owner)
-    if cls in (int, float, complex, bool, str, tuple, list, dict, type(None), np.ndarray) or issubclass(cls, np.number):
+    if cls in SCALAR_TYPES or cls in (str, tuple, list, dict, type(None), np.ndarray):
         return any(_name(ex, name) in vars(base) for base in cls.__mro__)
     return attributes.find(ex, owner, _name(ex, name)) is not UNBOUND
 
 
 def _classes(ex: Executor, classinfo: Any) -> tuple[type, ...]:
-    value = ex.resolve(classinfo)
+    value: Any = ex.resolve(classinfo)
     if isinstance(value, Object) and value.origin and isinstance(value.origin.value, UnionType):
         value = ex.inputs.field(value.origin, "__args__")
     value = value.__args__ if isinstance(value, UnionType) else value
-    if type(value) is tuple:
+    if isinstance(value, tuple):
         return tuple(cls for part in value for cls in _classes(ex, part))
-    if type(value) not in (type, abc.ABCMeta, enum.EnumMeta):
+    if not isinstance(value, type) or type(value) not in (type, abc.ABCMeta, enum.EnumMeta):
         raise unsupported("the class has its own instance check")
     return (value,)
 
@@ -171,7 +175,8 @@ def _classes(ex: Executor, classinfo: Any) -> tuple[type, ...]:
 @handles(isinstance)
 def _isinstance(ex: Executor, value: Any, classinfo: Any, /) -> bool:
     cls = attributes.class_of(ex, value)
-    if not attributes.inherits(ex, cls, "__class__"):
+    lookup = None if attributes.is_builtin(cls) else attributes.class_attribute(ex, cls, "__getattribute__")
+    if cls in weakref.ProxyTypes or isinstance(lookup, Function) or not attributes.inherits(ex, cls, "__class__"):
         raise unsupported(f"{cls.__name__} overrides __class__")
     return issubclass(cls, _classes(ex, classinfo))
 
@@ -207,95 +212,6 @@ def _tuple(ex: Executor, iterable: Any = (), /) -> tuple[Any, ...]:
     return source if type(source) is tuple else tuple(iteration.unpack(ex, source))
 
 
-def _copy_list(ex: Executor, iterable: Any) -> Object:
-    source = ex.resolve(iterable)
-    if containers.is_a(source, list) and isinstance(contents := containers.content(ex, source, CONTENTS), RealList):
-        copy = library.call_returning_list(ex.g, list, contents.value)
-        return containers.with_contents(ex, list, RealList(copy, contents.item))
-    return containers.new_list(ex, source) if type(source) is tuple else iteration.collect(ex, source)
-
-
-@handles(list.extend)
-def _extend(ex: Executor, owner: Any, iterable: Any, /) -> None:
-    target, items = _receiver(ex, owner, list), iteration.unpack(ex, iterable)
-    if isinstance(ex.path.heap.get((target, CONTENTS)), containers.Items):
-        containers.set_items(ex, target, containers.known_items(ex, target) + items)
-    else:
-        containers.change_real(ex, target, list.extend, tuple(items))
-
-
-def _on_known_items(method: Any, positions: int) -> None:
-    @handles(method)
-    def handler(ex: Executor, owner: Any, /, *args: Any) -> Any:
-        target = _receiver(ex, owner, list)
-        items = containers.known_items(ex, target)
-        indices = [containers.constant_index(ex, each) for each in args[:positions]]
-        result = calls.fold(method, [items, *indices, *args[positions:]])
-        containers.set_items(ex, target, items)
-        return result
-
-
-for _method, _positions in ((list.pop, 1), (list.insert, 1), (list.reverse, 0), (list.clear, 0)):
-    _on_known_items(_method, _positions)
-
-
-@handles(set.update)
-def _update_set(ex: Executor, owner: Any, iterable: Any, /) -> None:
-    target, source = _receiver(ex, owner, set), ex.resolve(iterable)
-    added = source if isinstance(source, frozenset) else iteration.unpack(ex, source)
-    members = (*containers.set_members(ex, target), *(containers.constant_key(ex, each) for each in added))
-    ex.store(target, CONTENTS, tuple(dict.fromkeys(members)))
-
-
-@handles(dict.update)
-def _update(ex: Executor, owner: Any, other: Any = (), /, **more: Any) -> None:
-    target, source = _receiver(ex, owner, dict), ex.resolve(other)
-    if isinstance(source, Object) and source.cls is not list:
-        pairs: list[Any] = list(containers.dict_items(ex, source).items())
-    else:
-        pairs = [iteration.unpack(ex, pair, 2) for pair in iteration.unpack(ex, source)]
-    for pair in (*pairs, *more.items()):
-        if len(pair) != 2:
-            raise raises("an item is not a pair")
-        operators.setitem(ex, target, *pair)
-
-
-@handles(dict)
-def _dict(ex: Executor, source: Any = (), /, **more: Any) -> Object:
-    made = containers.new_dict(ex, ())
-    _update(ex, made, source, **more)
-    return made
-
-
-@handles(merge_keywords)
-def _merge_keywords(ex: Executor, owner: Any, more: Any, /) -> None:
-    if containers.dict_items(ex, ex.resolve(owner)).keys() & containers.dict_items(ex, ex.resolve(more)).keys():
-        raise raises("a keyword is repeated")
-    _update(ex, owner, more)
-
-
-@handles(dict.get)
-def _get(ex: Executor, owner: Any, key: Any, default: Any = None, /) -> Any:
-    value = containers.dict_value(ex, _receiver(ex, owner, dict), key)
-    return default if value is UNBOUND else value
-
-
-@handles(dict.setdefault)
-def _setdefault(ex: Executor, owner: Any, key: Any, default: Any = None, /) -> Any:
-    value = _get(ex, owner, key, default)
-    operators.setitem(ex, owner, key, value)
-    return value
-
-
-@handles(dict.pop)
-def _pop(ex: Executor, owner: Any, key: Any, default: Any = UNBOUND, /) -> Any:
-    value = _get(ex, owner, key, UNBOUND)
-    if value is UNBOUND and default is not UNBOUND:
-        return default
-    containers.delete_item(ex, ex.resolve(owner), key)
-    return value
-
-
 def _fold_items(ex: Executor, iterable: Any, state: Any, step: Callable[[Any, Any], Any], *held: Any) -> Any:
     holder = Object(object)
     ex.store(holder, CONTENTS, state)
@@ -321,6 +237,13 @@ def _prod(ex: Executor, iterable: Any, /, *, start: Any = 1) -> Any:
     return _fold_items(ex, iterable, start, lambda *args: operators.apply(ex, operator.mul, args))
 
 
+@handles(functools.reduce)
+def _reduce(ex: Executor, function: Any, iterable: Any, initial: Any = UNBOUND, /) -> Any:
+    step, start = calls.polyfill(ex, polyfills.reduce), () if initial is UNBOUND else (initial,)
+    state = _fold_items(ex, iterable, start, lambda *args: calls.call(ex, step, [function, *args]), function)
+    return calls.call(ex, calls.polyfill(ex, polyfills.first), [state])
+
+
 def _extreme(is_better: Any, ex: Executor, first: Any, /, *others: Any, key: Any = None, default: Any = UNBOUND) -> Any:
     values = [ex.resolve(each) for each in (first, *others)]
     if others and default is not UNBOUND:
@@ -343,7 +266,7 @@ def _extreme(is_better: Any, ex: Executor, first: Any, /, *others: Any, key: Any
     )
 
 
-HANDLERS |= {min: partial(_extreme, operator.lt), max: partial(_extreme, operator.gt)}
+HANDLERS |= {min: functools.partial(_extreme, operator.lt), max: functools.partial(_extreme, operator.gt)}
 
 
 def _search(wanted: bool, ex: Executor, iterable: Any, /) -> Any:
@@ -360,7 +283,7 @@ def _search(wanted: bool, ex: Executor, iterable: Any, /) -> Any:
     return ex.path.heap[holder, CONTENTS]
 
 
-HANDLERS |= {any: partial(_search, True), all: partial(_search, False)}
+HANDLERS |= {any: functools.partial(_search, True), all: functools.partial(_search, False)}
 
 
 @handles(divmod)
@@ -371,11 +294,11 @@ def _divmod(ex: Executor, left: Any, right: Any, /) -> tuple[Any, Any]:
 
 
 @handles(sorted)
-def _sorted(ex: Executor, iterable: Any, /, *, reverse: Any = False) -> Object:
-    items = calls.export(ex, (tuple(iteration.unpack(ex, iterable)), reverse))
-    if not is_constant(items):
+def _sorted(ex: Executor, iterable: Any, /, *, reverse: Any = False) -> Any:
+    items = tuple(iteration.unpack(ex, iterable))
+    if (result := calls.fold_if_constant(ex, sorted, [items], {"reverse": reverse})) is UNBOUND:
         raise unsupported("sorting run-time values")
-    return containers.new_list(ex, calls.fold(sorted, [items[0]], {"reverse": items[1]}))
+    return result
 
 
 @handles(np.errstate)

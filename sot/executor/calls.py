@@ -6,15 +6,15 @@ import enum
 import functools
 import inspect
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FunctionType, MappingProxyType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sot import native
-from sot.executor import attributes, builtins, containers, executor, iteration, operators
-from sot.executor.inputs import is_named_tuple
+from sot.executor import attributes, containers, executor, handlers, iteration, operators, text
+from sot.executor.inputs import is_named_tuple, is_plain_data
 from sot.executor.values import (
     CONTENTS,
     Function,
@@ -23,6 +23,7 @@ from sot.executor.values import (
     Method,
     NamedTuple,
     Object,
+    Partial,
     Range,
     RealList,
     is_constant,
@@ -39,19 +40,7 @@ if TYPE_CHECKING:
 
 NO_KEYWORDS: Mapping[str, Any] = MappingProxyType({})
 
-_FOLDED = (
-    np.finfo,
-    np.iinfo,
-    np.dtype,
-    np.result_type,
-    np.promote_types,
-    np.issubdtype,
-    np.can_cast,
-    str,
-    repr,
-    ord,
-    chr,
-)
+_FOLDED = (np.finfo, np.iinfo, np.dtype, np.result_type, np.promote_types, np.issubdtype, np.can_cast, ord, chr)
 _IMMUTABLE_OWNERS = (str, bytes, tuple, frozenset, int, float)
 
 
@@ -78,7 +67,7 @@ def export(ex: Executor, value: Any) -> Any:
         case Object() if value.cls is list:
             contents = containers.content(ex, value, CONTENTS)
             if isinstance(contents, RealList):
-                return GrowingList(contents.value, contents.item)
+                return GrowingList(contents.value, containers.as_one_type(contents.item))
             return [export(ex, part) for part in contents.values]
         case Object(origin=origin) if origin and value.cls.__module__.startswith("numpy.random"):
             return ex.inputs.real(origin)
@@ -114,8 +103,32 @@ def fold(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
         raise raises(f"{type(error).__name__}: {error}") from None
 
 
+def _literal(ex: Executor, value: Any) -> Any:
+    """The real value, or a copy if it is a list. UNBOUND stands for whatever is not known or not plain."""
+    value = ex.resolve(value)
+    if type(value) is tuple:
+        parts = [_literal(ex, part) for part in value]
+        return native.UNBOUND if any(part is native.UNBOUND for part in parts) else tuple(parts)
+    contents = containers.content(ex, value, CONTENTS) if containers.is_a(value, list) else None
+    if isinstance(contents, Items) and not any(isinstance(ex.resolve(each), Object) for each in contents.values):
+        items = _literal(ex, contents.values)
+        return items if items is native.UNBOUND else list(items)
+    return value if is_plain_data(value) else native.UNBOUND
+
+
+def fold_if_constant(ex: Executor, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] = NO_KEYWORDS) -> Any:
+    """UNBOUND if some argument is not a constant."""
+    literal = _literal(ex, (tuple(args), tuple(kwargs.items())))
+    if literal is native.UNBOUND:
+        return literal
+    result = fold(function, literal[0], dict(literal[1]))
+    if isinstance(result, Iterator | dict | set):
+        raise unsupported(f"{function.__name__} gives a {type(result).__name__}")
+    return import_(ex, result)
+
+
 def _is_python_constant(value: Any) -> bool:
-    return is_constant(value) and not isinstance(value, np.generic | list | GrowingList)
+    return is_plain_data(value) and not isinstance(value, np.generic)
 
 
 def call_library(ex: Executor, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] = NO_KEYWORDS) -> Any:
@@ -131,7 +144,7 @@ def _defaults(ex: Executor, function: Function, name: str, own: Any) -> Any:
     return ex.inputs.field(function.origin, name) if function.origin else ex.resolve(own)
 
 
-def _bind(ex: Executor, function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+def bind(ex: Executor, function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
     code = function.code
     count = code.co_argcount
     names = code.co_varnames[: count + code.co_kwonlyargcount]
@@ -176,7 +189,7 @@ def inline(
 ) -> Any:
     if function.code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         raise unsupported("a coroutine")
-    variables = _bind(ex, function, args, kwargs)
+    variables = bind(ex, function, args, kwargs)
     if function.code.co_flags & inspect.CO_GENERATOR and not consumer:
         return Generator(function, tuple(args), tuple(kwargs.items()))
     flow = ex.sites.flow(function.code)
@@ -198,10 +211,13 @@ def invoke(ex: Executor, function: Any, args: Sequence[Any], kwargs: Mapping[str
     match function:
         case Method():
             return invoke(ex, function.function, [function.receiver, *args], kwargs, callee)
+        case Partial():
+            keywords = {**dict(function.kwargs), **kwargs}
+            return invoke(ex, function.function, [*function.args, *args], keywords, callee)
         case Function():
             return inline(ex, function, args, kwargs, callee)
-        case Object(origin=origin) if origin and function.cls is native.Wrapper:
-            return invoke(ex, ex.inputs.field(origin, "_function"), args, kwargs, callee)
+        case Object(origin=origin) if origin and (field := attributes.wrapped_field(function.cls)):
+            return invoke(ex, ex.inputs.field(origin, field), args, kwargs, callee)
         case Object(origin=origin) if origin and function.cls is functools.partial:
             leading = iteration.unpack(ex, ex.inputs.field(origin, "args"))
             keywords = containers.dict_items(ex, ex.inputs.field(origin, "keywords"))
@@ -228,20 +244,23 @@ def call(
 def _call_constant(
     ex: Executor, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], callee: Callee | None
 ) -> Any:
-    if handler := builtins.HANDLERS.get(function):
+    if handler := handlers.find(function):
         try:
-            builtins.signature(handler).bind(ex, *args, **kwargs)
+            handlers.signature(handler).bind(ex, *args, **kwargs)
         except TypeError:
             raise unsupported(f"this form of {function.__name__}") from None
         return handler(ex, *args, **kwargs)
     if function in operators.SPECIAL_METHODS and not kwargs:
         return operators.apply(ex, function, args)
     if function in _FOLDED or getattr(function, "__objclass__", None) in _IMMUTABLE_OWNERS:
-        exported = export(ex, (tuple(args), tuple(kwargs.items())))
-        if is_constant(exported) and containers.is_plain_data(exported):
-            return import_(ex, fold(function, exported[0], dict(exported[1])))
+        if (result := fold_if_constant(ex, function, args, kwargs)) is not native.UNBOUND:
+            return result
+        if function is str.format and not kwargs:
+            return text.formatted(ex, function, args)
     if dispatch.is_known(function):
         return call_library(ex, function, args, kwargs)
+    if isinstance(function, enum.EnumMeta) and len(args) == 1 and not kwargs:
+        return _enum_member(ex, function, ex.resolve(args[0]))
     if isinstance(function, type) and not issubclass(function, BaseException | enum.Enum):
         return _construct(ex, function, args, kwargs, callee)
     name = getattr(function, "__qualname__", None) or type(function).__name__
@@ -250,12 +269,21 @@ def _call_constant(
     raise BreakGraphError(Reason.UNKNOWN_CALL, f"a call of {name}")
 
 
+def _enum_member(ex: Executor, cls: enum.EnumMeta, value: Any) -> Any:
+    value = text.specialised(ex, value)
+    members: Mapping[str, enum.Enum] = cls.__members__
+    for member in members.values() if is_plain_data(value) else ():
+        if value is member or (is_plain_data(member._value_) and member._value_ == value):
+            return ex.inputs.read(ex.guards.constant(member))
+    raise BreakGraphError(Reason.UNKNOWN_CALL, f"a call of {cls.__qualname__}")
+
+
 def _construct_named_tuple(ex: Executor, cls: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> NamedTuple:
     new = attributes.class_attribute(ex, cls, "__new__")
     constructor = ex.inputs.field(new.origin, "__func__") if isinstance(new, Object) and new.origin else None
     if not (isinstance(constructor, Function) and "_tuple_new" in constructor.code.co_names):
         raise unsupported(f"{cls.__name__} has its own __new__")
-    return NamedTuple(cls, tuple(_bind(ex, constructor, [cls, *args], kwargs)[1:]))
+    return NamedTuple(cls, tuple(bind(ex, constructor, [cls, *args], kwargs)[1:]))
 
 
 def _construct(ex: Executor, cls: type, args: Sequence[Any], kwargs: Mapping[str, Any], callee: Callee | None) -> Any:
@@ -266,7 +294,7 @@ def _construct(ex: Executor, cls: type, args: Sequence[Any], kwargs: Mapping[str
         for name, value in kwargs.items():
             ex.store(instance, name, value)
         return instance
-    is_plain = type(cls).__call__ is type.__call__ and not inspect.isabstract(cls) and cls is not object
+    is_plain = type(cls).__call__ is type.__call__ and not inspect.isabstract(cls) and not attributes.is_builtin(cls)
     if not (is_plain and attributes.inherits(ex, cls, "__new__") and attributes.inherits(ex, cls, "__del__")):
         raise BreakGraphError(Reason.UNKNOWN_CALL, f"a call of {cls.__qualname__}")
     if attributes.inherits(ex, cls, "__init__") and not (args or kwargs):

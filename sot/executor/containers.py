@@ -7,6 +7,7 @@ reads and changes in place. Keys of dicts and members of sets must be constants.
 from __future__ import annotations
 
 import enum
+import functools
 import operator
 from collections.abc import Iterable, Sequence
 from types import CellType
@@ -14,14 +15,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sot.executor import attributes, calls
-from sot.executor.values import CONTENTS, Items, Object, RealList, Union, Unread, is_constant
+from sot.executor import attributes, calls, merging, text
+from sot.executor.inputs import is_plain_data
+from sot.executor.paths import contents_by_object, references
+from sot.executor.values import CONTENTS, TWIN, Items, NamedTuple, Object, RealList, Text, Union, Unread
 from sot.guards.records import Kind
 from sot.ir import sizes
 from sot.ir.builder import NotConstant
 from sot.ir.graph import Value, is_operand, type_of
 from sot.ir.sizes import Expr, Size
-from sot.ir.types import ArrayType, Type
+from sot.ir.types import ArrayType, ObjectType, ScalarType, Type
 from sot.native import UNBOUND
 from sot.ops import indexing, library, numbers
 from sot.ops.arguments import as_size, is_number
@@ -32,22 +35,10 @@ if TYPE_CHECKING:
 
 MAX_LIST = 256
 _MAX_INPUT_LIST = 16
-_PLAIN_TYPES = (bool, int, float, complex, str, bytes, type(None), type, np.generic, np.dtype, np.ndarray, enum.Enum)
 
 
 def is_a(value: Any, cls: type) -> bool:
     return isinstance(value, Object) and value.cls is cls
-
-
-def is_plain_data(value: Any) -> bool:
-    return (
-        all(map(is_plain_data, value)) if type(value) in (tuple, list, frozenset) else isinstance(value, _PLAIN_TYPES)
-    )
-
-
-def is_text_or_int(ex: Executor, value: Any) -> bool:
-    """Such a value may be a constant. Reading any other in order to find out would only add guards."""
-    return attributes.class_of(ex, value) in (str, int, bool, type(None)) or (is_number(value) and is_constant(value))
 
 
 def original_content(ex: Executor, owner: Object, key: Any) -> Any:
@@ -69,10 +60,15 @@ def original_content(ex: Executor, owner: Object, key: Any) -> Any:
     return ex.original_lists[owner]
 
 
+def _type_of_example(item: Any) -> Any:
+    kinds = tuple(map(library.type_of_example, item)) if type(item) is tuple else ()
+    return kinds if kinds and all(kinds) else library.type_of_example(item)
+
+
 def _real_input(ex: Executor, owner: Object) -> RealList:
     assert owner.origin
     real = owner.origin.value
-    return RealList(ex.inputs.real(owner.origin), library.type_of_example(real[-1]) if real else None)
+    return RealList(ex.inputs.real(owner.origin), _type_of_example(real[-1]) if real else None)
 
 
 def content(ex: Executor, owner: Object, key: Any) -> Any:
@@ -100,32 +96,89 @@ def new_list(ex: Executor, items: Iterable[Any]) -> Object:
     return with_contents(ex, list, Items(tuple(items)))
 
 
-def item_type(ex: Executor, item: Any) -> Type | None:
+def item_type(ex: Executor, item: Any) -> Any:
+    """A type, a tuple of types, or None."""
     item = ex.inputs.read(item.origin) if isinstance(item, Unread) else item
+    if type(item) is tuple:
+        kinds = tuple(item_type(ex, part) for part in item)
+        return kinds if kinds and all(kinds) else None
     return type_of(item) if is_operand(item) else None
 
 
+def as_one_type(kind: Any) -> Type | None:
+    """What NumPy would take an item for."""
+    if not isinstance(kind, tuple):
+        return kind  # type: ignore[no-any-return]
+    parts = [as_one_type(part) for part in kind]
+    if not all(isinstance(part, ScalarType | ArrayType) for part in parts):
+        return None
+    dtype = np.result_type(*(getattr(part, "dtype") for part in parts))  # noqa: B009
+    return ArrayType.dense(dtype, (len(parts), *getattr(parts[0], "shape", ())))
+
+
+def _new_instance(cls: type[object], fields: tuple[tuple[str, Any], ...]) -> Any:
+    instance: Any = cls.__new__(cls)
+    for name, value in fields:
+        object.__setattr__(instance, name, value)
+    return instance
+
+
+@functools.cache
+def _maker(cls: type) -> Any:
+    return functools.partial(tuple.__new__ if issubclass(cls, tuple) else _new_instance, cls)
+
+
+def _made_now(ex: Executor, cls: type, fields: dict[Any, Any]) -> Value:
+    if cls is list:
+        return _as_real(ex, fields[CONTENTS]).value
+    if cls in (set, CellType):
+        raise BreakGraphError(Reason.UNSUPPORTED_VALUE, f"a list of varying length holds a {cls.__name__}")
+    bound = {key: value for key, value in fields.items() if present(ex, value) is not UNBOUND}
+    if TWIN in bound:
+        twin: Value = ex.resolve(bound[TWIN])
+        return twin
+    return library.call_returning_list(ex.g, dict if cls is dict else _maker(cls), _storable(ex, tuple(bound.items())))
+
+
+def _fields(ex: Executor, owner: Object) -> dict[Any, Any]:
+    return {key: value for (each, key), value in ex.path.heap.items() if each is owner}
+
+
 def _storable(ex: Executor, item: Any) -> Any:
-    """What can be put in a real list without copying a mutable object."""
+    """What can be put in a real list. New objects in it become real, and are changed in place from then on."""
     item = ex.resolve(item)
-    if type(item) is tuple:
-        return tuple(_storable(ex, part) for part in item)
-    if isinstance(item, Object) and item.origin:
-        return ex.inputs.real(item.origin)
-    if is_a(item, list) and isinstance(contents := content(ex, item, CONTENTS), RealList):
-        return contents.value
-    if is_operand(item) or item is None or isinstance(item, str):
+    match item:
+        case tuple():
+            return tuple(_storable(ex, part) for part in item)
+        case NamedTuple():
+            return library.call_returning_list(ex.g, _maker(item.cls), _storable(ex, item.items))
+        case Text():
+            return library.call_returning_list(ex.g, item.function, *_storable(ex, item.args))
+        case merging._Packed():
+            return _made_now(ex, item.cls, dict(zip(item.keys, item.values, strict=True)))
+        case Object() if item.cls is list:
+            return _keep_real(ex, item).value
+        case Object(origin=origin) if origin:
+            return ex.inputs.real(origin)
+        case Object():
+            _check_acyclic(ex, item)
+            twin = _made_now(ex, item.cls, _fields(ex, item))
+            ex.store(item, TWIN, twin)
+            return twin
+    if is_operand(item) or item is None or type(item) is str:
         return item
     raise BreakGraphError(Reason.UNSUPPORTED_VALUE, f"a list of varying length holds {attributes.describe(ex, item)}")
 
 
-def make_real(ex: Executor, contents: Items | RealList) -> RealList:
+def _check_acyclic(ex: Executor, owner: Object) -> None:
+    contents = contents_by_object(ex.path.heap)
+    if any(each is owner for each in references(contents.get(owner, {}).values(), contents)):
+        raise BreakGraphError(Reason.UNSUPPORTED_VALUE, "an object in a list of varying length refers to itself")
+
+
+def _as_real(ex: Executor, contents: Items | RealList) -> RealList:
     if isinstance(contents, RealList):
         return contents
-    if any(isinstance(each, Union) or is_a(each, list) for each in contents.values):
-        raise BreakGraphError(
-            Reason.UNSUPPORTED_VALUE, "a list of varying length holds lists, or values of varying type"
-        )
     item = item_type(ex, contents.values[-1]) if contents.values else None
     if contents.origin is None:
         return RealList(library.call_returning_list(ex.g, list, _storable(ex, contents.values)), item)
@@ -135,14 +188,45 @@ def make_real(ex: Executor, contents: Items | RealList) -> RealList:
     return RealList(real, item)
 
 
-def change_real(ex: Executor, owner: Object, function: Any, *arguments: Any, item: Any = None) -> None:
-    untouched = owner.origin and (owner, CONTENTS) not in ex.path.heap
-    if untouched and owner not in ex.original_lists:
+def make_real(ex: Executor, contents: Items | RealList) -> RealList:
+    """For paths that meet, when it is too late to fork or to change the heap."""
+    for each in references([contents], {}) if isinstance(contents, Items) and contents.is_modified else ():
+        value = each.origin.value if isinstance(each, Unread) else None
+        is_shared = isinstance(each, Object) and (each.cls is list or not each.origin)
+        if is_shared or isinstance(each, Union) or type(value) is list:
+            raise BreakGraphError(
+                Reason.UNSUPPORTED_VALUE, "a list of varying length holds shared objects, or values of varying type"
+            )
+    return _as_real(ex, contents)
+
+
+def _keep_real(ex: Executor, owner: Object) -> RealList:
+    """From here on the list is changed in place."""
+    if owner.origin and (owner, CONTENTS) not in ex.path.heap and owner not in ex.original_lists:
         ex.original_lists[owner] = _real_input(ex, owner)
+    _check_acyclic(ex, owner)
+    contents = _as_real(ex, content(ex, owner, CONTENTS))
+    ex.store(owner, CONTENTS, contents)
+    return contents
+
+
+def change_real(ex: Executor, owner: Object, function: Any, *arguments: Any, item: Any = None) -> None:
     stored = _storable(ex, arguments)
-    contents = make_real(ex, content(ex, owner, CONTENTS))
+    contents = _keep_real(ex, owner)
     library.call_on_list(ex.g, function, contents.value, *stored)
     ex.store(owner, CONTENTS, RealList(contents.value, item_type(ex, item) or contents.item))
+
+
+def _twin(ex: Executor, owner: Object) -> Any:
+    return ex.resolve(ex.path.heap.get((owner, TWIN), UNBOUND))
+
+
+def store_field(ex: Executor, owner: Object, key: Any, value: Any) -> None:
+    """Sets an attribute of an instance or an item of a dict."""
+    if (twin := _twin(ex, owner)) is not UNBOUND:
+        store = operator.setitem if owner.cls is dict else object.__setattr__
+        library.call_on_list(ex.g, store, twin, *_storable(ex, (key, value)))
+    ex.store(owner, key, value)
 
 
 def known_items(ex: Executor, owner: Object) -> list[Any]:
@@ -197,11 +281,20 @@ def real_item(ex: Executor, contents: RealList, position: Size) -> Any:
         raise BreakGraphError(
             Reason.DATA_DEPENDENT, "the items of a long or growing list are not alike numbers or arrays"
         )
-    kind = contents.item
+    return _unboxed(ex, contents.value, position, contents.item)
+
+
+def _unboxed(ex: Executor, sequence: Value, position: Size, kind: Any) -> Any:
+    if isinstance(kind, tuple):
+        row = library.unbox(ex.g, [sequence, position], ObjectType(tuple))
+        assert isinstance(row, Value)
+        is_alike = ex.g.compare(library.length(ex.g, row), "==", len(kind))
+        ex.g.check(is_alike, "an item has another length", speculative=True)
+        return tuple(_unboxed(ex, row, place, part) for place, part in enumerate(kind))
     shape: list[Size | None] = []
     if isinstance(kind, ArrayType) and not ex.failed_guesses():
         shape = [size if isinstance(size, int) else None for size in kind.shape]
-    return library.unbox(ex.g, [contents.value, position], kind, shape)
+    return library.unbox(ex.g, [sequence, position], kind, shape)
 
 
 def list_item(ex: Executor, owner: Object, index: Any) -> Any:
@@ -210,7 +303,7 @@ def list_item(ex: Executor, owner: Object, index: Any) -> Any:
         try:
             found = sequence_item(ex, contents.values, index)
         except NotConstant as error:
-            if contents.is_modified or len({type(each) for each in owner.origin.value}) > 1:  # type: ignore[union-attr]
+            if contents.is_modified or not owner.origin or len(set(map(type, owner.origin.value))) > 1:
                 raise
             ex.request_unrolling(error.size)
             contents = _real_input(ex, owner)
@@ -239,12 +332,8 @@ def set_list_item(ex: Executor, owner: Object, index: Any, value: Any) -> None:
 
 
 def constant_key(ex: Executor, key: Any) -> Any:
-    key = calls.export(ex, key)
-    if isinstance(key, tuple):
-        return tuple(constant_key(ex, part) for part in key)
-    if isinstance(key, Expr):
-        return ex.g.constant(key, "a key")
-    if not (is_constant(key) and (key is None or isinstance(key, str | bytes | int | float | type | enum.Enum))):
+    key = text.specialised(ex, ex.resolve(key))
+    if not is_plain_data(key):
         raise BreakGraphError(Reason.DATA_DEPENDENT, "a key is not a constant")
     return key
 
@@ -261,15 +350,26 @@ def dict_value(ex: Executor, owner: Object, key: Any) -> Any:
     return present(ex, content(ex, owner, constant_key(ex, key)))
 
 
+def set_dict_value(ex: Executor, owner: Object, key: Any, value: Any) -> None:
+    key = constant_key(ex, key)
+    if (owner, key) in ex.inputs.deleted:
+        raise unsupported("a key is put back, which moves it to the end of its dict")
+    store_field(ex, owner, key, value)
+
+
+def _is_guardable(key: Any) -> bool:
+    return type(key) in (str, int) or (isinstance(key, enum.Enum) and is_plain_data(key))
+
+
 def dict_items(ex: Executor, owner: Any) -> dict[Any, Any]:
     if not is_a(owner, dict):
         raise BreakGraphError(Reason.UNSUPPORTED_VALUE, f"{attributes.describe(ex, owner)} is not a plain dict")
     keys = tuple(owner.origin.value) if owner.origin else ()
     if owner.origin:
-        if len(keys) > MAX_LIST or not all(type(key) in (str, int) for key in keys):
-            raise unsupported("the dict is large, or its keys are neither strings nor ints")
+        if len(keys) > MAX_LIST or not all(map(_is_guardable, keys)):
+            raise unsupported("the dict is large, or its keys are not strings, ints or enum members")
         ex.guards.add(Kind.HAS_KEYS, keys, owner.origin.register)
-    written = (key for each, key in ex.path.heap if each is owner)
+    written = (key for key in _fields(ex, owner) if key is not TWIN)
     items = {key: dict_value(ex, owner, key) for key in (*keys, *written)}
     return {key: value for key, value in items.items() if value is not UNBOUND}
 
@@ -279,11 +379,15 @@ def delete_item(ex: Executor, owner: Any, key: Any) -> None:
         items = known_items(ex, owner)
         calls.fold(operator.delitem, [items, constant_index(ex, key)])
         set_items(ex, owner, items)
-    elif is_a(owner, dict) and not owner.origin:
+    elif is_a(owner, dict) and _twin(ex, owner) is UNBOUND:
         if dict_value(ex, owner, key) is UNBOUND:
             raise raises("the key is missing")
         slot = (owner, constant_key(ex, key))
-        ex.path.heap = {each: value for each, value in ex.path.heap.items() if each != slot}
+        if owner.origin:
+            ex.inputs.deleted.add(slot)
+            ex.store(*slot, UNBOUND)
+        else:
+            ex.path.heap = {each: value for each, value in ex.path.heap.items() if each != slot}
     else:
         raise unsupported(f"deleting an item of {attributes.describe(ex, owner)}")
 

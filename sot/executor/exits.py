@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any, Protocol
@@ -13,6 +14,7 @@ from sot.executor.inputs import Inputs
 from sot.executor.paths import Frame, Heap, contents_by_object
 from sot.executor.values import (
     CONTENTS,
+    TWIN,
     Cursor,
     Deferred,
     ErrorState,
@@ -22,16 +24,19 @@ from sot.executor.values import (
     Method,
     NamedTuple,
     Object,
+    Partial,
     Range,
     RealList,
     Super,
+    Suspended,
+    Text,
     Union,
     Unread,
     Zipped,
     is_constant,
 )
 from sot.frontend.flow import Flow
-from sot.frontend.resume import Callee
+from sot.frontend.resume import Callee, build_resume_code
 from sot.ir import recipes
 from sot.ir.graph import Location, Snapshot, Value
 from sot.ir.recipes import Boxed, Call, Constant, Recipe, Register, Select, Sequence, Tuple
@@ -63,20 +68,50 @@ def _start_generator(function: FunctionType, args: tuple[Any, ...], kwargs: tupl
     return function(*args, **dict(kwargs))
 
 
+def _make_partial(function: Any, args: tuple[Any, ...], kwargs: tuple[tuple[str, Any], ...]) -> Any:
+    return functools.partial(function, *args, **dict(kwargs))
+
+
+@functools.lru_cache
+def _generator_code(flow: Flow, position: int, depth: int) -> CodeType:
+    return build_resume_code(flow, position, depth, {}, None)
+
+
+def _resume_generator(flow: Flow, position: int, point: native.Point, owner: FunctionType, *slots: Any) -> Any:
+    code = _generator_code(flow, position, point.stack_depth)
+    function = FunctionType(code, owner.__globals__, closure=tuple(CellType() for _ in code.co_freevars))
+    return function(native.Continuation(point, True, owner, *slots))
+
+
+def _twin_or(twin: Any, new: Any) -> Any:
+    return new if twin is native.UNBOUND else twin
+
+
 def _entered(state: np.errstate) -> np.errstate:
     state.__enter__()
     return state
 
 
 def _bind(function: Any, receiver: Any) -> Any:
-    return function.__get__(receiver)
+    return function.__get__(receiver, type(receiver))
 
 
-def _store_or_delete(owner: Any, key: Any, value: Any) -> None:
-    if value is not native.UNBOUND:
-        (operator.setitem if isinstance(owner, dict) else object.__setattr__)(owner, key, value)
-    elif isinstance(owner, dict):
+def _store_item_or_delete(owner: dict[Any, Any], key: Any, value: Any) -> None:
+    if value is native.UNBOUND:
         owner.pop(key, None)
+    else:
+        owner[key] = value
+
+
+def _store_attribute_if_bound(owner: Any, name: str, value: Any) -> None:
+    if value is not native.UNBOUND:
+        (setattr if isinstance(owner, type) else object.__setattr__)(owner, name, value)
+
+
+def _may_be_unbound(value: Any) -> bool:
+    if isinstance(value, Union):
+        return any(map(_may_be_unbound, value.alternatives))
+    return (value.origin.value if isinstance(value, Unread) else value) is native.UNBOUND
 
 
 class Rebuilder:
@@ -113,29 +148,30 @@ class Rebuilder:
         return [Constant(point), Constant(interpret), function, *map(self._recipe, (*variables, *frame.stack))]
 
     def _finish(self, result: Recipe, location: Location, *, is_return: bool) -> Snapshot:
-        writes = []
+        writes: list[Recipe] = []
         while self._unfilled:
-            writes += self._fill(self._unfilled.pop(0))
+            # What an object refers to is filled first, because an iterator may be made over it.
+            writes[:0] = self._fill(self._unfilled.pop(0))
         recipe = Sequence((*writes, result)) if writes else result
         return Snapshot(recipe, recipes.operands(recipe), location, is_return)
 
     def _fill(self, owner: Object) -> list[Recipe]:
         writes: list[Recipe] = []
         for key, value in self._contents.get(owner, {}).items():
-            if isinstance(value, RealList) or (isinstance(value, Items) and not value.is_modified):
+            if key is TWIN or isinstance(value, RealList) or (isinstance(value, Items) and not value.is_modified):
                 continue
             if owner.cls is list:
                 writes.append(self._call(operator.setitem, owner, slice(None), value.values))
             elif owner.cls is set:
                 writes.append(self._call(set.update, owner, value))
-            elif value is native.UNBOUND or (isinstance(value, Union) and native.UNBOUND in value.alternatives):
-                writes.append(self._call(_store_or_delete, owner, "cell_contents" if key is CONTENTS else key, value))
             elif owner.cls is dict:
-                writes.append(self._call(operator.setitem, owner, key, value))
+                store = _store_item_or_delete if _may_be_unbound(value) else operator.setitem
+                writes.append(self._call(store, owner, key, value))
             else:
-                is_plain = owner.cls.__setattr__ is object.__setattr__
+                is_plain = issubclass(owner.cls, type) or owner.cls.__setattr__ is object.__setattr__
                 name = "cell_contents" if owner.cls is CellType else key
-                writes.append(self._call(setattr if is_plain else object.__setattr__, owner, name, value))
+                store_field = setattr if is_plain and not _may_be_unbound(value) else _store_attribute_if_bound
+                writes.append(self._call(store_field, owner, name, value))
         return writes
 
     def _call(self, function: Any, *arguments: Any) -> Call:
@@ -178,23 +214,32 @@ class Rebuilder:
                     value.function,
                     value.receiver,
                 )
+            case Partial():
+                return self._call(_make_partial, *value.split()[1])
+            case Suspended():
+                point = self._sites.point(value.code, value.position, len(value.stack), None)
+                place = (self._sites.flow(value.code), value.position, point)
+                return self._call(_resume_generator, *place, Unread(value.owner), *value.variables, *value.stack)
             case Super():
                 return self._call(super, value.after, value.receiver)
             case Cursor():
                 return self._call(native.Cursor, *value.split()[1])
             case Zipped():
                 return self._call(native.Cursor, value.parts)
-            case Deferred():
+            case Deferred() | Text():
                 return self._call(value.function, *value.args)
         assert isinstance(value, ErrorState), value
         state = self._call(errstate_ignoring, value.muted)
         return state if value.previous is None else Call(_entered, (state,))
 
     def _new_object(self, value: Object) -> Recipe:
-        contents = self._contents.get(value, {}).get(CONTENTS)
+        fields = self._contents.get(value, {})
+        contents, twin = fields.get(CONTENTS), fields.get(TWIN)
         if isinstance(contents, RealList):
             return Boxed(contents.value)
+        if isinstance(twin, Value):
+            return Boxed(twin)
         self._unfilled.append(value)
-        if value.cls in (list, dict, set, CellType):
-            return self._call(value.cls)
-        return self._call(value.cls.__new__, value.cls)
+        is_container = value.cls in (list, dict, set, CellType)
+        new = self._call(value.cls) if is_container else self._call(value.cls.__new__, value.cls)
+        return Call(_twin_or, (self._recipe(twin), new)) if isinstance(twin, Union) else new

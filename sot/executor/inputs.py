@@ -29,11 +29,37 @@ History = dict[tuple[Any, ...], tuple[Any, ...]]
 
 MAX_UNPACKED = 64  # The longest sequence whose items are followed one by one.
 _SMALL = 2**31 - 1  # Products of two such ints need no overflow check.
-_MAX_STRINGS = 4
+_MAX_STRINGS = 8
 _PINNED_TYPES = (
-    type, ModuleType, CodeType, enum.Enum, np.ufunc, type(np.sum), type(np.ndarray.sum), type(object.__init__),
-    np.finfo, np.iinfo, frozenset, type(None), bool, type(Ellipsis), type(NotImplemented),
+    type, ModuleType, CodeType, np.ufunc, type(np.sum), type(np.ndarray.sum), type(object.__init__),
+    np.finfo, np.iinfo, type(None), bool, type(Ellipsis), type(NotImplemented),
 )  # fmt: skip
+_PLAIN_TYPES = (bool, int, float, complex, str, bytes, type(None), type, np.generic, np.dtype)
+_ENUM_SET_UP = ("__new__", "__new_member__", "__init__")
+
+
+def is_plain_data(value: Any) -> bool:
+    """Whether it never changes, and no operation on it runs the user's code."""
+    if type(value) in (tuple, frozenset):
+        return all(map(is_plain_data, value))
+    if not isinstance(value, enum.Enum):
+        return isinstance(value, _PLAIN_TYPES)
+    return not any(
+        name.startswith("__") and name not in _ENUM_SET_UP and type(member) is FunctionType and not is_skipped(member)
+        for base in type(value).__mro__
+        for name, member in vars(base).items()
+    )
+
+
+def is_cython_function(value: Any) -> bool:
+    return type(value).__name__ == "cython_function_or_method"
+
+
+def _is_pinned(value: Any) -> bool:
+    cls = type(value)
+    if cls is frozenset or issubclass(cls, enum.Enum):
+        return is_plain_data(value)
+    return is_skipped(value) if cls is FunctionType else issubclass(cls, _PINNED_TYPES) or is_cython_function(value)
 
 
 def is_named_tuple(cls: type) -> bool:
@@ -60,6 +86,8 @@ class Inputs:
         self._read: dict[Origin, Any] = {}
         self._unread: dict[Origin, Unread] = {}
         self._objects: dict[int, tuple[Origin, Any]] = {}
+        self._holders: dict[Origin, Object] = {}
+        self.deleted: set[tuple[Object, Any]] = set()  # Keys that some path has removed from a dict.
         self._real: dict[Origin, Value] = {}
         self._observed: History = {}
         self._symbols: dict[tuple[Any, ...], Symbol] = {}
@@ -95,6 +123,11 @@ class Inputs:
     def known_object(self, real: Any) -> Any:
         return self._objects.get(id(real), (None, None))[1]
 
+    def holder(self, pinned: Any) -> Object:
+        """Stands for a class or an enum member, which is otherwise a constant, as the owner of attributes."""
+        origin = self.guards.constant(pinned)
+        return self._holders.setdefault(origin, Object(type(pinned), origin))
+
     def real(self, origin: Origin) -> Value:
         """The object itself, for library calls."""
         if origin not in self._real:
@@ -115,7 +148,7 @@ class Inputs:
         value, cls = origin.value, type(origin.value)
         if cls is int:
             return self._integer(origin)
-        if issubclass(cls, _PINNED_TYPES) or (cls is FunctionType and is_skipped(value)):
+        if _is_pinned(value):
             return self._pinned(origin)
         if cls in SCALAR_TYPES:
             self.guards.check_type(origin)
@@ -248,21 +281,22 @@ class Inputs:
             )
         value.type = replace(example, shape=tuple(shape), strides=self._strides(origin, value, example, shape))
 
+        # An empty array may have any strides.
+        occupancy = sizes.minimum(value.type.size, 1)
         strides = [
-            stride if isinstance(stride, int) and size != 1 and array.size else ANY
+            stride if isinstance(stride, int) and size != 1 and occupancy == 1 else ANY
             for size, stride in zip(shape, value.type.strides, strict=True)
         ]
         for axis, (size, stride) in enumerate(zip(shape, value.type.strides, strict=True)):
-            if strides[axis] == ANY and size != 1 and array.size:
-                if array.shape[axis] == 1 and stride != array.strides[axis]:
+            if strides[axis] == ANY and size != 1 and occupancy != 0:
+                if array.size and array.shape[axis] == 1 and stride != array.strides[axis]:
                     self._builder.assume(size - 1, "==")
                 else:
-                    self._builder.assume(Symbol(value, "strides", axis, hint=array.strides[axis]).expr - stride, "==")
+                    actual = Symbol(value, "strides", axis, hint=array.strides[axis]).expr
+                    self._builder.assume((actual - stride) * occupancy, "==")
             elif strides[axis] != ANY and strides[axis] != array.strides[axis]:
                 strides[axis] = ANY
                 self._builder.assume(size - 1, "==")
-        if not array.size:
-            self._builder.assume(value.type.size, "==")
         free = (self._smallest_free_size, _SMALL)
         exact = [size if isinstance(size, int) else ANY for size in shape]
         self.guards.check(origin, Kind.IS_ARRAY, example.dtype, writeable, *free, *exact, *strides)

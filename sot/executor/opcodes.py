@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from types import CellType
+from types import CellType, ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from sot.executor import attributes, calls, containers, iteration, operators
+import numpy as np
+
+from sot.executor import attributes, builtins, calls, containers, generators, iteration, methods, operators, text
+from sot.executor.inputs import is_plain_data
 from sot.executor.paths import RETURNED
-from sot.executor.values import CONTENTS, Cursor, Function, Items, Object, Super, Union, Unread, Zipped, is_constant
+from sot.executor.values import CONTENTS, Cursor, Function, Object, Super, Suspended, Unread, Zipped
 from sot.frontend.instructions import Action
 from sot.guards.records import Kind
 from sot.native import UNBOUND
+from sot.ops.dispatch import IN_PLACE
 from sot.utils.errors import BreakGraphError, Reason, raises, unsupported
 
 if TYPE_CHECKING:
@@ -50,10 +55,7 @@ def _take(ex: Executor, count: int) -> list[Any]:
 
 
 def _bound(ex: Executor, value: Any, name: str) -> Any:
-    if isinstance(value, Unread):
-        value = ex.inputs.if_present(value.origin)
-    elif isinstance(value, Union) and any(each is UNBOUND for each in value.alternatives):
-        value = ex.resolve(value)
+    value = containers.present(ex, value)
     if value is UNBOUND:
         raise raises(f"{name} is not bound")
     return value
@@ -79,7 +81,7 @@ def store_fast(ex: Executor, index: int) -> None:
 def delete_fast(ex: Executor, index: int) -> None:
     value = _bound(ex, ex.path.variables[index], ex.flow.names[index])
     origin = value.origin if isinstance(value, Unread | Object) else None
-    if origin and not containers.is_plain_data(origin.value):
+    if origin and not (is_plain_data(origin.value) or type(origin.value) is np.ndarray):
         raise unsupported("deleting an object may run its finalizer")
     ex.path.variables[index] = UNBOUND
 
@@ -107,6 +109,17 @@ def _globals(ex: Executor) -> Any:
 @handles
 def store_global(ex: Executor, name: str) -> None:
     ex.store(_globals(ex), name, ex.path.stack.pop())
+
+
+@handles
+def import_(ex: Executor, name: str) -> None:
+    """Only of a module that is loaded already."""
+    level, members = (ex.resolve(each) for each in _take(ex, 2))
+    modules = ex.guards.constant(sys.modules)
+    whole, first = (ex.inputs.read(ex.guards.load(Kind.ITEM, modules, each)) for each in (name, name.partition(".")[0]))
+    if level or not isinstance(whole, ModuleType) or not isinstance(first, ModuleType):
+        raise unsupported(f"the first or a relative import of {name}")
+    _push(ex, whole if members else first)
 
 
 @handles
@@ -186,6 +199,8 @@ def apply(ex: Executor, argument: tuple[Any, int]) -> None:
     operands = _take(ex, count)
     if function is operator.getitem:
         result = operators.getitem(ex, *operands, resumable=True)
+    elif function in IN_PLACE:
+        result = operators.apply(ex, function, operands, resumable=True)
     else:
         result = calls.call(ex, function, operands)
     _push(ex, result)
@@ -230,23 +245,17 @@ def build_const_key_map(ex: Executor, count: int) -> None:
     _push(ex, containers.new_dict(ex, zip(ex.resolve(keys), values, strict=True)))
 
 
-def _text_parts(ex: Executor, count: int) -> list[Any]:
-    parts = [calls.export(ex, part) if containers.is_text_or_int(ex, part) else Items(()) for part in _take(ex, count)]
-    if not all(map(is_constant, parts)):
-        raise BreakGraphError(Reason.UNKNOWN_CALL, "a run-time value is formatted as text")
-    return parts
-
-
 @handles
 def build_string(ex: Executor, count: int) -> None:
-    _push(ex, "".join(_text_parts(ex, count)))
+    _push(ex, text.formatted(ex, text.join, _take(ex, count)))
 
 
 @handles
 def format_(ex: Executor, argument: tuple[Any, bool]) -> None:
     conversion, has_spec = argument
-    value, *spec = _text_parts(ex, 1 + has_spec)
-    _push(ex, calls.fold(format, [conversion(value) if conversion else value, *spec]))
+    value, *spec = _take(ex, 1 + has_spec)
+    value = text.formatted(ex, conversion, [value]) if conversion else value
+    _push(ex, text.formatted(ex, format, [value, *(spec or [""])]))
 
 
 @handles
@@ -348,20 +357,27 @@ def set_function_parts(ex: Executor, flags: int) -> None:
 
 @handles
 def get_iter(ex: Executor, _: None) -> None:
-    _push(ex, iteration.cursor_over(ex, ex.path.stack.pop()))
+    source = ex.resolve(ex.path.stack.pop())
+    if generators.is_lazy(source):
+        source = generators.start(ex, source)
+    _push(ex, source if isinstance(source, Suspended) else iteration.cursor_over(ex, source))
 
 
 @handles
 def for_iter(ex: Executor, _: None) -> None:
     is_due, position, ex.path.has_item = ex.path.has_item, ex.path.position, False
     cursor = ex.resolve(ex.path.stack.pop())
-    if not isinstance(cursor, Cursor | Zipped):
+    if isinstance(cursor, Suspended):
+        going, done = generators.step(ex, cursor)
+    elif isinstance(cursor, Cursor | Zipped):
+        going, done = ex.split(is_due or iteration.has_next(ex, cursor))
+        if going:
+            ex.switch_to(going)
+            item = iteration.current(ex, cursor)
+            going = ex.path
+            _push(ex, iteration.advanced(cursor, 1), item)
+    else:
         raise BreakGraphError(Reason.UNSUPPORTED_VALUE, f"a loop over {attributes.describe(ex, cursor)}")
-    going, done = ex.split(is_due or iteration.has_next(ex, cursor))
-    if going:
-        ex.switch_to(going)
-        item = iteration.current(ex, cursor)
-        _push(ex, iteration.advanced(cursor, 1), item)
     ex.go_on((going, position + 1), (done, ex.flow.instructions[position].target))
 
 
@@ -391,12 +407,32 @@ def return_(ex: Executor, _: None) -> None:
 def yield_(ex: Executor, _: None) -> None:
     consumer, position = ex.activation.consumer, ex.path.position
     assert consumer
-    stopping, going = ex.split(consumer(ex.path.stack.pop()))
+    stops = consumer(ex.path.stack.pop())
+    if stops is not False and ex.flow.cleans_up(position):
+        raise unsupported("a generator is abandoned inside a try or with block")
+    stopping, going = ex.split(stops)
     if going:
         going.stack.append(None)
     if stopping:
         stopping.stack = [None]
     ex.go_on((stopping, RETURNED), (going, position + 1))
+
+
+@handles
+def suspend(ex: Executor, _: None) -> None:
+    _push(ex, generators.suspend(ex))
+    return_(ex, None)
+
+
+@handles
+def restore(ex: Executor, _: None) -> None:
+    _push(ex, *ex.path.variables.pop())
+
+
+@handles
+def finish(ex: Executor, _: None) -> None:
+    _push(ex, None)
+    return_(ex, None)
 
 
 @handles
@@ -410,3 +446,4 @@ def refuse(ex: Executor, name: str) -> None:
 
 
 assert HANDLERS.keys() == set(Action)
+__all__ = ["HANDLERS", "builtins", "methods"]  # Importing the last two registers their handlers.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sot.executor import attributes, calls, containers, iteration, polyfills
+from sot.executor import attributes, calls, containers, iteration, polyfills, text
 from sot.executor.values import (
     CONTENTS,
     DICT_VIEWS,
@@ -20,13 +20,15 @@ from sot.executor.values import (
     Object,
     Range,
     Symbolic,
+    Text,
+    Union,
     Unread,
     is_constant,
 )
 from sot.frontend.resume import Callee
 from sot.ir.aliasing import is_fresh
 from sot.ir.graph import Value, is_array, is_operand, type_of
-from sot.ir.sizes import Expr, Size
+from sot.ir.sizes import Size
 from sot.ir.types import BOOL, ScalarType
 from sot.native import UNBOUND
 from sot.ops import casts, indexing, library, numbers
@@ -38,6 +40,7 @@ from sot.utils.errors import BreakGraphError, Reason, raises, unsupported
 if TYPE_CHECKING:
     from sot.executor.executor import Executor
 
+_MAX_REPEATS = 16  # A longer `[number] * n` is a real list.
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 SPECIAL_METHODS = {function: function.__name__.rstrip("_") for function in (*OPERATORS, *IN_PLACE, operator.matmul)}
 SPECIAL_METHODS |= {abs: "abs", pow: "pow"}
@@ -54,7 +57,32 @@ def _is_users(value: Any) -> bool:
     return isinstance(value, Object | NamedTuple) and value.cls not in (list, dict, set, CellType)
 
 
-def _by_special_methods(ex: Executor, function: Any, operands: list[Any]) -> Any:
+def _is_python_number(value: Any) -> bool:
+    return is_number(value) and isinstance(kind := type_of(value), ScalarType) and kind.is_python
+
+
+def _kind_for_equality(ex: Executor, value: Any) -> type | None:
+    """Builtin values of different kinds are never equal."""
+    cls = attributes.class_of(ex, value)
+    return float if _is_python_number(value) else cls if cls in (type(None), str, dict, list, tuple) else None
+
+
+def _declines(ex: Executor, result: Any) -> bool:
+    if isinstance(result, Union) and not any(_declines(ex, each) for each in result.alternatives):
+        return False
+    return ex.resolve(result) is NotImplemented
+
+
+def _unequal(ex: Executor, first: Object, second: Any) -> Value | bool:
+    """`object.__ne__`."""
+    method = attributes.special_method(ex, first, "__eq__")
+    equal = calls.call(ex, method, [second]) if method else NotImplemented
+    if _declines(ex, equal):
+        raise _unsupported_operands(ex, "!=", [first])
+    return numbers.negate(ex.g, merged_truth(ex, equal))
+
+
+def _by_special_methods(ex: Executor, function: Any, operands: list[Any], resumable: bool) -> Any:
     """Python's protocol, as far as it runs through methods written in Python. UNBOUND if none applies."""
     name = SPECIAL_METHODS[function]
     plain = SPECIAL_METHODS[IN_PLACE.get(function, function)]
@@ -68,16 +96,22 @@ def _by_special_methods(ex: Executor, function: Any, operands: list[Any]) -> Any
     for method_name, (receiver, *others) in attempts:
         method = attributes.special_method(ex, receiver, method_name) if _is_users(receiver) else None
         if method:
-            result = calls.call(ex, method, others)
-            if is_operand(result) or ex.resolve(result) is not NotImplemented:
+            # A resumed frame could not try the next method, so this one must never answer NotImplemented.
+            is_final = isinstance(method.function, Function) and ex.sites.flow(method.function.code).returns_receiver
+            result = calls.call(ex, method, others, resumable=resumable and is_final)
+            if not _declines(ex, result):
                 return result
         elif isinstance(receiver, NamedTuple):
             return UNBOUND
         elif _is_users(receiver):
             if not attributes.inherits(ex, receiver.cls, method_name):
                 raise _unsupported_operands(ex, name, operands)
-        elif not (is_number(receiver) and isinstance(kind := type_of(receiver), ScalarType) and kind.is_python):
+            if method_name == "__ne__" and not attributes.inherits(ex, receiver.cls, "__eq__"):
+                return _unequal(ex, receiver, *others)
+        elif not (_is_python_number(receiver) or (plain in ("eq", "ne") and _kind_for_equality(ex, receiver))):
             raise _unsupported_operands(ex, name, operands)
+    if function in (operator.eq, operator.ne):
+        return identical(ex, *operands) == (function is operator.eq)
     raise _unsupported_operands(ex, name, operands)
 
 
@@ -85,13 +119,18 @@ def _is_sequence(value: Any) -> bool:
     return type(value) is tuple or containers.is_a(value, list)
 
 
-def _is_reflexive(ex: Executor, items: Sequence[Any]) -> bool:
-    """Containers compare by identity first, which differs from == for NaN and arrays."""
-    return all(
-        issubclass(attributes.class_of(ex, each), int | str | np.integer | type(None) | type)
-        or (is_constant(each) and each == each)
-        for each in items
-    )
+def _require_reflexive(ex: Executor, items: Sequence[Any]) -> None:
+    """Containers compare by identity first, which differs from == for NaN, arrays and objects."""
+    for each in items:
+        if issubclass(attributes.class_of(ex, each), (int, str, np.integer, type(None), type)):
+            continue
+        item = ex.resolve(each)
+        if type(item) is tuple:
+            _require_reflexive(ex, item)
+        elif is_number(item):
+            ex.g.check(truth(ex, apply(ex, operator.eq, [item, item])), "NaN is compared by identity")
+        elif not is_constant(item):
+            raise unsupported("comparing containers of arrays or objects")
 
 
 def _on_sequences(ex: Executor, function: Any, left: Any, right: Any) -> Any:
@@ -104,24 +143,24 @@ def _on_sequences(ex: Executor, function: Any, left: Any, right: Any) -> Any:
         return left
     alike = _is_sequence(left) and _is_sequence(right) and is_list == containers.is_a(right, list)
     if plain in (operator.eq, operator.ne):
-        if alike and not _is_reflexive(ex, iteration.unpack(ex, left)):
-            raise unsupported("comparing sequences of floats or arrays")
+        if alike:
+            _require_reflexive(ex, iteration.unpack(ex, left))
         equal = alike and calls.call(ex, calls.polyfill(ex, polyfills.sequences_equal), [left, right])
         return equal if plain is operator.eq else numbers.negate(ex.g, equal)
     if plain is operator.add and alike:
         items = iteration.unpack(ex, left) + iteration.unpack(ex, right)
-    elif function is operator.mul and is_integer(right) and (is_constant(right) or isinstance(right, Expr)):
-        items = iteration.unpack(ex, left)
+    elif function is operator.mul and is_integer(right):
+        items, right = iteration.unpack(ex, left), as_size(ex.g, right)
         if (
             is_list
             and len(items) == 1
             and is_number(item := ex.resolve(items[0]))
-            and not (is_constant(right) and right <= 16)
+            and not (isinstance(right, int) and right <= _MAX_REPEATS)
         ):
             return calls.import_(
                 ex, library.GrowingList(library.call_returning_list(ex.g, operator.mul, [item], right), type_of(item))
             )
-        count = ex.g.constant(as_size(ex.g, right), "the number of repeats")
+        count = ex.g.constant(right, "the number of repeats")
         if count * len(items) > containers.MAX_LIST:
             raise unsupported("too many items to follow one by one")
         items *= count
@@ -130,31 +169,42 @@ def _on_sequences(ex: Executor, function: Any, left: Any, right: Any) -> Any:
     return containers.new_list(ex, items) if is_list else tuple(items)
 
 
-def apply(ex: Executor, function: Any, args: Sequence[Any]) -> Any:
+def _on_text(ex: Executor, function: Any, left: Any, right: Any) -> Any:
+    plain = IN_PLACE.get(function, function)
+    if plain is operator.add and text.is_string(left) and text.is_string(right):
+        return text.formatted(ex, text.join, [left, right])
+    if plain is operator.mod and isinstance(left, str):
+        return text.formatted(ex, plain, [left, right])
+    if (result := calls.fold_if_constant(ex, plain, [left, right])) is UNBOUND:
+        raise _unsupported_operands(ex, SPECIAL_METHODS[function], [left, right])
+    return result
+
+
+def apply(ex: Executor, function: Any, args: Sequence[Any], *, resumable: bool = False) -> Any:
     function = {abs: operator.abs, pow: operator.pow}.get(function, function)
     operands = [ex.resolve(arg) for arg in args]
+    is_binary = len(operands) == 2
+    if function in (operator.eq, operator.ne):
+        kinds = {_kind_for_equality(ex, each) for each in operands}
+        if len(kinds) == 2 and None not in kinds:
+            return function is operator.ne
+    has_instance = any(_is_users(each) and not text.is_string(each) for each in operands)
+    if is_binary and any(map(text.is_string, operands)) and not (has_instance or containers.is_a(operands[0], list)):
+        return _on_text(ex, function, *operands)
     if any(map(_is_users, operands)):
-        result = _by_special_methods(ex, function, operands)
+        result = _by_special_methods(ex, function, operands, resumable)
         if result is not UNBOUND:
             return result
-        operands = [each.items if isinstance(each, NamedTuple) else each for each in operands]
-    has_numpy = any(is_array(each) or (is_number(each) and not type_of(each).is_python) for each in operands)  # type: ignore[union-attr]
-    grows_list = function is operator.iadd and containers.is_a(operands[0], list)
-    if grows_list and has_numpy:
+        return apply(ex, function, [each.items if isinstance(each, NamedTuple) else each for each in operands])
+    has_numpy = any(is_operand(each) and not _is_python_number(each) for each in operands)
+    if has_numpy and function is operator.iadd and containers.is_a(operands[0], list):
         raise unsupported("adding an array to a list in place")
-    if (
-        len(operands) == 2
-        and any(map(_is_sequence, operands))
-        and not has_numpy
-        and not all(map(is_constant, operands))
-    ):
-        if not any(isinstance(each, str) for each in operands):
+    if is_binary and any(map(_is_sequence, operands)) and not all(map(is_constant, operands)):
+        repeats = IN_PLACE.get(function, function) is operator.mul and any(map(is_number, operands))
+        if repeats or not has_numpy:
             return _on_sequences(ex, function, *operands)
-    if function in (operator.eq, operator.ne) and not has_numpy and len(operands) == 2:
-        if any(map(is_number, operands)) and any(each is None or isinstance(each, str) for each in operands):
-            return function is operator.ne
-    if any(isinstance(each, str | bytes) for each in operands) and not is_constant(calls.export(ex, tuple(operands))):
-        raise BreakGraphError(Reason.UNKNOWN_CALL, "a run-time value is formatted as text")
+    if not has_numpy and any(isinstance(each, Range | bytes) for each in operands):
+        raise _unsupported_operands(ex, SPECIAL_METHODS[function], operands)
     return calls.call_library(ex, function, operands)
 
 
@@ -196,11 +246,19 @@ def truth(ex: Executor, value: Any) -> Value | bool:
             raise _unsupported_operands(ex, "a truth test", [value])
         if attributes.inherits(ex, value.cls, "__len__"):
             return True
-    if isinstance(value, Object | NamedTuple | Range | tuple) or (
+    if isinstance(value, Object | NamedTuple | Range | Text | tuple) or (
         isinstance(value, Deferred) and value.function in DICT_VIEWS
     ):
         return ex.g.compare(length(ex, value), "!=", 0)
+    if isinstance(value, type) and type(value) is not type:
+        raise _unsupported_operands(ex, "a truth test", [value])
     return bool(value)
+
+
+def merged_truth(ex: Executor, value: Any) -> Value | bool:
+    """For a union that the current instruction may have made, so that it is too late to fork."""
+    is_open = isinstance(value, Union) and value not in ex.path.narrowed
+    return truth(ex, calls.call(ex, calls.polyfill(ex, polyfills.truth), [value]) if is_open else value)
 
 
 def _is_distinct_array(ex: Executor, first: Value, second: Value) -> bool:
@@ -241,9 +299,13 @@ def identical(ex: Executor, first: Any, second: Any) -> Value | bool:
 def contains(ex: Executor, item: Any, container: Any) -> Any:
     container = ex.resolve(container)
     if _is_users(container) and (method := attributes.special_method(ex, container, "__contains__")):
-        return truth(ex, calls.call(ex, method, [item]))
+        return merged_truth(ex, calls.call(ex, method, [item]))
+    if isinstance(container, Deferred) and container.function is dict.keys:
+        container = ex.resolve(container.args[0])
     if containers.is_a(container, dict):
         return containers.dict_value(ex, container, item) is not UNBOUND
+    if isinstance(container, Range) and container.step == 1 and is_integer(item := ex.resolve(item)):
+        return calls.call(ex, calls.polyfill(ex, polyfills.is_between), [item, container.start, container.stop])
     if isinstance(container, frozenset) or containers.is_a(container, set):
         container = tuple(container) if isinstance(container, frozenset) else containers.set_members(ex, container)
         if not (is_number(ex.resolve(item)) or is_constant(ex.resolve(item))):
@@ -253,8 +315,10 @@ def contains(ex: Executor, item: Any, container: Any) -> Any:
     is_followed = type(container) is tuple or (
         containers.is_a(container, list) and isinstance(containers.content(ex, container, CONTENTS), Items)
     )
-    if not (is_followed and (_is_reflexive(ex, [item]) or _is_reflexive(ex, iteration.unpack(ex, container)))):
+    if not is_followed:
         raise _unsupported_operands(ex, "in", [container])
+    if not (is_constant(container) and all(each == each for each in container)):
+        _require_reflexive(ex, [item])
     return calls.call(ex, calls.polyfill(ex, polyfills.contains), [item, container])
 
 
@@ -288,7 +352,7 @@ def setitem(ex: Executor, container: Any, key: Any, value: Any, *, resumable: bo
     elif containers.is_a(container, list):
         containers.set_list_item(ex, container, key, value)
     elif containers.is_a(container, dict):
-        ex.store(container, containers.constant_key(ex, key), value)
+        containers.set_dict_value(ex, container, key, value)
     elif is_array(container):
         calls.call_library(ex, operator.setitem, [container, key, value])
     else:

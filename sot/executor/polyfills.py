@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -16,8 +17,12 @@ def items_of(iterable: Iterable[Any]) -> Iterator[Any]:
 
 
 def mapped(function: Callable[..., Any], *iterables: Iterable[Any]) -> Iterator[Any]:
-    for items in zip(*iterables):  # noqa: B905
-        yield function(*items)
+    if len(iterables) == 1:
+        for item in iterables[0]:
+            yield function(item)
+    else:
+        for items in zip(*iterables):  # noqa: B905
+            yield function(*items)
 
 
 def filtered(predicate: Callable[[Any], Any] | None, iterable: Iterable[Any]) -> Iterator[Any]:
@@ -26,7 +31,14 @@ def filtered(predicate: Callable[[Any], Any] | None, iterable: Iterable[Any]) ->
             yield item
 
 
-LAZY: dict[Any, Any] = {map: mapped, filter: filtered}
+def enumerated(iterable: Iterable[Any], index: int) -> Iterator[Any]:
+    for item in iterable:
+        yield index, item
+        index += 1
+
+
+LAZY_ENUMERATE = functools.partial(enumerate)  # Of something lazy, which a cursor cannot index.
+LAZY: dict[Any, Any] = {map: mapped, filter: filtered, LAZY_ENUMERATE: enumerated}
 
 
 def add_to_sum(state: tuple[Any, Any], item: Any) -> tuple[Any, Any]:
@@ -56,11 +68,27 @@ def finish_extreme(state: Any, default: tuple[Any, ...]) -> Any:
     return default[0] if state is None else state[0]
 
 
+def reduce(function: Callable[[Any, Any], Any], state: tuple[Any, ...], item: Any) -> tuple[Any]:
+    return (function(state[0], item) if state else item,)
+
+
+def truth(value: Any) -> bool:
+    return True if value else False  # noqa: SIM210 - this stands for bool.
+
+
+def first(items: tuple[Any, ...]) -> Any:
+    return items[0]
+
+
 def contains(item: Any, items: Iterable[Any]) -> bool:
     for each in items:  # noqa: SIM110 - a generator would cost a second frame.
         if each == item:
             return True
     return False
+
+
+def is_between(item: int, start: int, stop: int) -> bool:
+    return bool(start <= item < stop)
 
 
 def sequences_equal(first: Any, second: Any) -> bool:

@@ -14,10 +14,10 @@ from typing import Any, ClassVar
 from sot.guards.records import Origin
 from sot.ir.graph import Fault, Value
 from sot.ir.sizes import Expr, Size
-from sot.ir.types import Type
 
 DICT_VIEWS = (dict.keys, dict.values, dict.items)
 CONTENTS = "<contents>"  # The heap key of a list, set or cell.
+TWIN = "<twin>"  # The heap key of the real object, once the graph has had to make a new dict or instance.
 
 
 class Symbolic:
@@ -60,7 +60,7 @@ class Function(Symbolic):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Generator(Symbolic):
-    """A generator that has not started. It can be run only by consuming it at once."""
+    """A generator that has not started. Whatever runs it must hold the only reference."""
 
     function: Function
     args: tuple[Any, ...]
@@ -82,6 +82,25 @@ class Composite(Symbolic):
 class Method(Composite):
     function: Any
     receiver: Any
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Partial(Composite):
+    function: Any
+    args: tuple[Any, ...]
+    kwargs: tuple[tuple[str, Any], ...]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Suspended(Composite):
+    """The frame of a generator between two items. Only the loop that drives it refers to it."""
+
+    static = 3
+    code: CodeType
+    owner: Origin
+    position: int
+    variables: tuple[Any, ...]
+    stack: tuple[Any, ...]
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -123,7 +142,16 @@ class Zipped(Composite):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Deferred(Composite):
-    """A call of `zip`, `enumerate`, `reversed` or a dict's view, not yet iterated."""
+    """A call of `zip`, `enumerate`, `reversed`, `map`, `filter` or a dict's view, not yet iterated."""
+
+    static = 1
+    function: Any
+    args: tuple[Any, ...]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Text(Composite):
+    """The string that a function, which cannot fail, makes from run-time values."""
 
     static = 1
     function: Any
@@ -153,7 +181,7 @@ class RealList(Symbolic):
     """The contents of a list that exists while the graph runs, and is changed in place."""
 
     value: Value
-    item: Type | None  # A guess, checked at each read.
+    item: Any  # A type or a tuple of types: a guess, checked at each read. None if there is no guess.
 
 
 def split(value: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]] | None:

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import CodeType
 from typing import Any
 
-from bytecode import Bytecode, FreeVar, Instr, Label, TryBegin, TryEnd
+from bytecode import Bytecode
+from bytecode.instr import FreeVar, Instr, Label, TryBegin, TryEnd
 
 from sot.frontend.instructions import Action, Instruction, Step, contains, merge_keywords
 from sot.native import UNBOUND
@@ -24,9 +25,14 @@ _BINARY = (
 _OPERATORS = (*_BINARY, *(f"i{name.rstrip('_')}" for name in _BINARY), "getitem")
 _COMPARISONS = (operator.lt, operator.le, operator.eq, operator.ne, operator.gt, operator.ge)
 _CONVERSIONS = (None, str, repr, ascii)
-_COMMON_CONSTANTS = (AssertionError, NotImplementedError, tuple, all, any)
+# The last three are tuple, all and any. 3.14 compares a callee with them to open-code its loop over a generator;
+# a stand-in that nothing matches chooses the ordinary call.
+_COMMON_CONSTANTS = (AssertionError, NotImplementedError, *[object()] * 3)
 _SPECIAL_METHODS = ("__enter__", "__exit__", "__aenter__", "__aexit__")
-_INTRINSICS = {"INTRINSIC_UNARY_POSITIVE": operator.pos, "INTRINSIC_LIST_TO_TUPLE": tuple}
+_INTRINSICS: dict[str, Callable[..., Any]] = {
+    "INTRINSIC_UNARY_POSITIVE": operator.pos,
+    "INTRINSIC_LIST_TO_TUPLE": tuple,
+}
 _COMPARE_TO_BOOL = 16
 
 _NULL = Step(Action.LOAD_CONST, UNBOUND)
@@ -69,7 +75,7 @@ def _load(action: Action) -> Rule:
 
 def _compare(kind: int) -> Sequence[Step]:
     test = _apply(_COMPARISONS[kind & ~_COMPARE_TO_BOOL], 2)
-    return (test, _apply(operator.truth, 1)) if kind & _COMPARE_TO_BOOL else (test,)
+    return (test, _apply(bool, 1)) if kind & _COMPARE_TO_BOOL else (test,)
 
 
 def _intrinsic(which: Any) -> Sequence[Step]:
@@ -112,6 +118,8 @@ RULES: dict[str, Rule] = {
     },
     "JUMP_IF_TRUE_OR_POP": _branch(True, keep=True),
     "JUMP_IF_FALSE_OR_POP": _branch(False, keep=True),
+    "IMPORT_NAME": _passing(Action.IMPORT),
+    "IMPORT_FROM": lambda name: (_COPY, Step(Action.LOAD_ATTR, name)),
     "PUSH_NULL": _always(_NULL),
     "LOAD_FAST_AND_CLEAR": _passing(Action.TAKE_FAST),
     "LOAD_ASSERTION_ERROR": _always(Step(Action.LOAD_CONST, AssertionError)),
@@ -189,9 +197,9 @@ REFUSED = {
     # Coroutines and delegation.
     "GET_AITER", "GET_ANEXT", "BEFORE_ASYNC_WITH", "END_ASYNC_FOR", "GET_AWAITABLE", "ASYNC_GEN_WRAP", "SEND",
     "END_SEND", "CLEANUP_THROW", "GET_YIELD_FROM_ITER",
-    # Module and class bodies, imports and templates.
+    # Module and class bodies, and templates.
     "LOAD_NAME", "STORE_NAME", "DELETE_NAME", "LOAD_LOCALS", "LOAD_BUILD_CLASS", "LOAD_CLASSDEREF", "PRINT_EXPR",
-    "LOAD_FROM_DICT_OR_GLOBALS", "LOAD_FROM_DICT_OR_DEREF", "SETUP_ANNOTATIONS", "IMPORT_NAME", "IMPORT_FROM",
+    "LOAD_FROM_DICT_OR_GLOBALS", "LOAD_FROM_DICT_OR_DEREF", "SETUP_ANNOTATIONS",
     "IMPORT_STAR", "BUILD_INTERPOLATION", "BUILD_TEMPLATE",
     # Deleting what outlives the frame.
     "DELETE_ATTR", "DELETE_GLOBAL", "DELETE_DEREF",
@@ -205,10 +213,15 @@ _VARIABLE_ACTIONS = {
 }  # fmt: skip
 
 
+def local_names(code: CodeType) -> tuple[str, ...]:
+    """Resume code takes its argument in the first local, so there always is one."""
+    return code.co_varnames or (".continuation",)
+
+
 def variable_names(code: CodeType) -> tuple[str, ...]:
-    """Locals, cells and free variables, in the order of a frame's slots."""
+    """Locals, cells and free variables, in the order of a resumed frame's slots."""
     cells = (name for name in code.co_cellvars if name not in code.co_varnames)
-    return (*code.co_varnames, *cells, *code.co_freevars)
+    return (*local_names(code), *cells, *code.co_freevars)
 
 
 def _split_pairs(bytecode: Bytecode) -> Iterator[Any]:

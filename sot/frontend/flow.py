@@ -2,18 +2,33 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
+from dataclasses import replace
 from functools import cached_property
 from types import CodeType
 
 from sot.frontend.decoder import decode, variable_names
-from sot.frontend.instructions import Action
+from sot.frontend.instructions import Action, Instruction, Step
 from sot.utils.digraphs import natural_loops, reverse_postorder
 
 _READS = {
     Action.LOAD_FAST, Action.DELETE_FAST, Action.TAKE_FAST, Action.MAKE_CELL, Action.LOAD_DEREF, Action.STORE_DEREF,
 }  # fmt: skip
-_INTROSPECTION = frozenset({"locals", "vars", "eval", "exec", "dir", "_getframe", "currentframe", "breakpoint"})
+# Calls that read their caller's variables. The last two are those of pandas and numexpr.
+_INTROSPECTION = frozenset({
+    "locals", "vars", "eval", "exec", "dir", "_getframe", "currentframe", "breakpoint", "query", "evaluate",
+})  # fmt: skip
+
+
+def _ending_at_yield(instruction: Instruction) -> Instruction:
+    if instruction.action is Action.RETURN:
+        return replace(instruction, steps=(Step(Action.FINISH),))
+    is_prologue = instruction.raw[-1].name == "RETURN_GENERATOR"
+    if is_prologue or instruction.action is Action.YIELD:
+        steps = (*(instruction.steps if is_prologue else ()), Step(Action.SUSPEND))
+        return replace(instruction, steps=steps, falls_through=False)
+    return instruction
 
 
 class Flow:
@@ -23,10 +38,35 @@ class Flow:
         self.code = code
         self.names = variable_names(code)
         self.bytecode, self.instructions = decode(code)
+        self._stretches: dict[int, Flow] = {}
+        self._find_loops()
+
+    def _find_loops(self) -> None:
         visited = reverse_postorder(0, self.successors)
         self.order = {position: rank for rank, position in enumerate(visited)}
         self.loops = natural_loops(visited, self.successors)
         self.targets = {each.target for each in self.instructions if each.target is not None}
+
+    @property
+    def is_reducible(self) -> bool:
+        """Whether every cycle is a loop that is entered only at its header."""
+        edges = ((position, successor) for position in self.order for successor in self.successors(position))
+        backward = [(source, target) for source, target in edges if self.order[target] <= self.order[source]]
+        entered = all(0 not in members for header, members in self.loops.items() if header)
+        return entered and all(source in self.loops.get(target, ()) for source, target in backward)
+
+    def between_yields(self, start: int) -> Flow:
+        """A generator's code as a function that runs from `start` to the next yield. Past the beginning, it takes
+        its stack as one variable more."""
+        if start not in self._stretches:
+            stretch = self._stretches[start] = copy.copy(self)
+            stretch.live = self.live
+            stretch.instructions = list(map(_ending_at_yield, self.instructions))
+            if start:
+                steps = (Step(Action.RESTORE), Step(Action.JUMP))
+                stretch.instructions[0] = replace(self.instructions[0], steps=steps, target=start, falls_through=False)
+            stretch._find_loops()
+        return self._stretches[start]
 
     @property
     def parameter_count(self) -> int:
@@ -41,6 +81,24 @@ class Flow:
     def assigned_in(self, header: int) -> set[int]:
         steps = (step for position in self.loops[header] for step in self.instructions[position].steps)
         return {step.argument for step in steps if step.action is Action.STORE_FAST}
+
+    @cached_property
+    def returns_receiver(self) -> bool:
+        """Whether every way out is `return self`."""
+        if any(Step(Action.STORE_FAST, 0) in each.steps for each in self.instructions):
+            return False
+        return all(
+            len(each.steps) == 1
+            and position not in self.targets
+            and self.instructions[position - 1].steps == (Step(Action.LOAD_FAST, 0),)
+            for position, each in enumerate(self.instructions)
+            if each.action is Action.RETURN
+        )
+
+    def cleans_up(self, position: int) -> bool:
+        """Whether a try or with block surrounds the position. From 3.12 every generator has one handler more."""
+        handler = self.instructions[position].handler
+        return handler is not None and self.instructions[handler].raw[-1].name != "CALL_INTRINSIC_1"
 
     @cached_property
     def depths(self) -> dict[int, int]:

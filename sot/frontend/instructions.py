@@ -6,7 +6,7 @@ import enum
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from bytecode import Instr, TryBegin
+from bytecode.instr import Instr, TryBegin
 
 
 class Action(enum.Enum):
@@ -17,6 +17,7 @@ class Action(enum.Enum):
     TAKE_FAST = enum.auto()
     LOAD_GLOBAL = enum.auto()
     STORE_GLOBAL = enum.auto()
+    IMPORT = enum.auto()
     MAKE_CELL = enum.auto()
     COPY_FREE_VARS = enum.auto()
     LOAD_DEREF = enum.auto()
@@ -53,6 +54,9 @@ class Action(enum.Enum):
     BRANCH = enum.auto()  # (the truth that jumps, whether a jump keeps the operand)
     RETURN = enum.auto()
     YIELD = enum.auto()
+    SUSPEND = enum.auto()  # These three are only in `Flow.between_yields`.
+    RESTORE = enum.auto()
+    FINISH = enum.auto()
     RAISE = enum.auto()
     REFUSE = enum.auto()
 

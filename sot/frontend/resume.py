@@ -12,9 +12,10 @@ from collections.abc import Mapping
 from types import CodeType
 from typing import Any
 
-from bytecode import Bytecode, CompilerFlags, Instr, Label, TryBegin, TryEnd
-from bytecode.instr import InstrLocation
+from bytecode import Bytecode, CompilerFlags
+from bytecode.instr import Instr, InstrLocation, Label, TryBegin, TryEnd
 
+from sot.frontend.decoder import local_names
 from sot.frontend.flow import Flow
 from sot.frontend.instructions import Instruction
 from sot.utils.digraphs import reverse_postorder
@@ -77,10 +78,12 @@ def build_resume_code(
     code, instruction = flow.code, flow.instructions[position]
     first = position + 1 if callee else position
     location = InstrLocation(instruction.line, None, None, None)
-    names = list(code.co_varnames or (".continuation",))
+    names = list(local_names(code))
     writer = _Writer()
     entry = writer.labels[first] if callee else Label()
 
+    if flow.bytecode.flags & CompilerFlags.GENERATOR:
+        writer.write(location, ("RETURN_GENERATOR",), ("POP_TOP",))
     writer.write(location, *[("LOAD_CONST", None)] * depth, ("LOAD_FAST", names[0]), ("UNARY_NEGATIVE",), ("POP_TOP",))
     if position > 0:
         writer.write(location, ("RESUME", 0))

@@ -48,6 +48,11 @@ class Origin:
     path: tuple[Any, ...]  # The same in every translation of the same entry point.
 
 
+def _value_key(value: Any) -> Any:
+    """Tells apart what Python equates, such as 1, 1.0 and True."""
+    return type(value), tuple(map(_value_key, value)) if type(value) is tuple else value
+
+
 @dataclass(frozen=True, slots=True)
 class Step:
     kind: Kind
@@ -57,8 +62,7 @@ class Step:
     @property
     def key(self) -> tuple[Any, ...]:
         """Equal for steps that do the same."""
-        identity = id(self.subject) if self.kind in _BY_IDENTITY else (type(self.subject), repr(self.subject))
-        return self.kind, identity, self.numbers
+        return self.kind, id(self.subject) if self.kind in _BY_IDENTITY else _value_key(self.subject), self.numbers
 
 
 class GuardSet:

@@ -1,0 +1,30 @@
+"""The table of library functions that the executor carries out itself.
+
+A handler takes the executor, and then has the signature of what it stands for.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import cache
+from types import FunctionType
+from typing import Any, TypeVar
+
+H = TypeVar("H", bound=Callable[..., Any])
+
+HANDLERS: dict[Any, Callable[..., Any]] = {}
+signature = cache(inspect.signature)
+
+
+def handles(*functions: Any) -> Callable[[H], H]:
+    def register(handler: H) -> H:
+        HANDLERS.update(dict.fromkeys(functions, handler))
+        return handler
+
+    return register
+
+
+def find(function: Any) -> Callable[..., Any] | None:
+    """A code object in the table stands for all the functions that share it."""
+    return HANDLERS.get(function) or (HANDLERS.get(function.__code__) if type(function) is FunctionType else None)
