@@ -19,8 +19,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 _translators: weakref.WeakSet[Translator] = weakref.WeakSet()
 
 
-def new_translator(backend: str, *, is_static: bool = False) -> Translator:
-    translator = Translator(backend.strip().lower() if isinstance(backend, str) else backend, is_static=is_static)
+def new_translator(backend: str) -> Translator:
+    translator = Translator(backend.strip().lower() if isinstance(backend, str) else backend)
     _translators.add(translator)
     return translator
 

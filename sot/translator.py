@@ -46,6 +46,10 @@ class Point(native.Point):
         self.history: dict[Any, Any] = {}
         self.failures: dict[Any, int] = {}
 
+    @property
+    def is_static(self) -> bool:
+        return self.is_start and self.callee is None and self.code.code is self.translator.static_code
+
     def translate(self, function: FunctionType, slots: Sequence[Any]) -> None:
         entries = self.entries
         with _lock:
@@ -99,10 +103,11 @@ class CodeState:
 class Translator:
     """The cache for one set of options."""
 
-    def __init__(self, backend: str, *, is_static: bool = False) -> None:
+    def __init__(self, backend: str) -> None:
         if backend not in BACKENDS:
             raise ValueError(f"backend must be one of {', '.join(map(repr, BACKENDS))}, not {backend!r}")
-        self.backend, self.is_static = backend, is_static
+        self.backend = backend
+        self.static_code: CodeType | None = None  # Its start must be one graph.
         self.starts: dict[int, Point] = {}  # By the id of the code, which its state keeps alive.
         self.findings: Findings | None = None
         self.last_graph: Graph | None = None
@@ -162,19 +167,19 @@ class Translator:
             except RecursionError:
                 point.entries += MAX_ENTRIES // 4  # A later call may have more room on the stack.
             except Exception as error:
-                if self.is_static and isinstance(error, BreakGraphError):
+                if point.is_static and isinstance(error, BreakGraphError):
                     raise
                 COUNTS.internal_errors += 1
                 point.closed = True
                 logger.debug("internal error in %s", function.__qualname__, exc_info=True)
-                if ENV_STRICT_MODE.get() or self.is_static:
+                if ENV_STRICT_MODE.get() or point.is_static:
                     raise InnerError(f"sot failed to translate {function.__qualname__}: {error!r}") from error
                 self._fall_back(point, Reason.INTERNAL_ERROR, repr(error))
 
     def _fall_back(self, point: Point, reason: Reason, detail: str) -> None:
         code = point.code.code
         error = BreakGraphError(reason, detail, code.co_filename, code.co_firstlineno)
-        if self.is_static:
+        if point.is_static:
             raise error
         if ENV_STRICT_MODE.get():
             raise FallbackError(f"{code.co_qualname} would run in CPython: {error}")
@@ -186,8 +191,8 @@ class Translator:
         if self.findings:
             self.findings.fallbacks.append(Break.of(error))
 
-    def _note_break(self, error: BreakGraphError) -> None:
-        if self.is_static and error.reason is not Reason.RAISES:
+    def _note_break(self, point: Point, error: BreakGraphError) -> None:
+        if point.is_static and error.reason is not Reason.RAISES:
             raise error
         if error.reason is Reason.RAISES:
             return
@@ -208,14 +213,14 @@ class Translator:
             origin.value = None  # The compiler's garbage must not keep the program's objects alive.
         for departure in traced.departures:
             if departure.error:
-                self._note_break(departure.error)
+                self._note_break(point, departure.error)
 
-        if self.is_static or graph_size(traced.graph) >= ENV_MIN_GRAPH_SIZE.get():
+        if point.is_static or graph_size(traced.graph) >= ENV_MIN_GRAPH_SIZE.get():
             program = importlib.import_module(BACKENDS[self.backend]).compile_graph(traced.graph)
             point.add(traced.guards.path_to(program))
             point.graphs += 1
             self._add_stops(point, traced, inlined=True)
-            self.last_graph = traced.graph if self.is_static else None
+            self.last_graph = traced.graph if point.is_static else self.last_graph
             if self.findings:
                 self.findings.graphs.append(traced.graph)
         else:

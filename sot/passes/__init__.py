@@ -7,11 +7,12 @@ from collections.abc import Callable
 from sot.ir.graph import Graph
 from sot.ir.verifier import verify
 from sot.passes.dead_code import remove_dead_code
+from sot.passes.predication import predicate_masks
 from sot.passes.recurrences import carry_recurrences
 from sot.utils import logs
 from sot.utils.settings import ENV_VERIFY
 
-PIPELINE: tuple[Callable[[Graph], None], ...] = (remove_dead_code, carry_recurrences)
+PIPELINE: tuple[Callable[[Graph], None], ...] = (predicate_masks, remove_dead_code, carry_recurrences)
 
 
 def optimize(graph: Graph) -> None:

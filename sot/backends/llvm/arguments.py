@@ -24,7 +24,10 @@ class Layout:
         self.offsets: dict[Any, int] = {}  # In bytes, for each size, base and scalar, and the target.
         self.size = 0
         counted = [access.offset for access in nest.accesses if not access.root]
-        for size in (*nest.extents, *counted, *(stride for access in nest.accesses for stride in access.strides)):
+        strides = [
+            each for access in nest.accesses for each in (*access.strides, *(factor for _, factor in access.shifts))
+        ]
+        for size in (*nest.extents, *counted, *strides):
             if isinstance(size, Expr):
                 self._add(size)
         for read in nest.reads:

@@ -13,7 +13,7 @@ from sot.backends.llvm.fusion import Fusion
 from sot.backends.llvm.judge import Judge
 from sot.backends.llvm.lanes import BOOL, WORD, Machine, Vector, constant
 from sot.backends.llvm.lifetimes import Lifetimes
-from sot.backends.llvm.nests import byte_offset
+from sot.backends.llvm.nest_builder import byte_offset
 from sot.backends.llvm.text import COLD, Module, Word
 from sot.ir import sizes
 from sot.ir.aliasing import Aliasing, root_of

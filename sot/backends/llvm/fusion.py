@@ -11,6 +11,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+from sot.backends.llvm.nest_builder import iteration_shape
 from sot.ir import sizes
 from sot.ir.aliasing import Aliasing, root_of
 from sot.ir.graph import (
@@ -21,6 +22,7 @@ from sot.ir.graph import (
     If,
     Loop,
     Node,
+    Op,
     Region,
     Statement,
     Value,
@@ -29,7 +31,9 @@ from sot.ir.graph import (
     snapshot_of,
 )
 from sot.ops.elementwise import conversion_exits
+from sot.ops.movement import Compress, Expand, Gather, Scan, Scatter
 from sot.ops.primitives import Assign, Broadcast, Convert, Count, Fill, Map, Reduce, Window, array_operand
+from sot.ops.selection import POSITION
 
 _CHEAP = 3  # The cost that is cheaper to repeat than to store and load.
 _CHEAP_FOR_OUTER = 16  # The same, for an array that is much larger than what it is made of.
@@ -51,7 +55,24 @@ class _Home:
 
 
 def _is_computed(node: Node) -> bool:
-    return is_array(node.result) and isinstance(node.op, Map | Convert | Fill | Count)
+    return is_array(node.result) and isinstance(node.op, Map | Convert | Fill | Count | Gather)
+
+
+def _can_compute(reader: Node, operand: Value) -> bool:
+    """Whether the reader's loops can work out the operand's elements for themselves."""
+    op = reader.op
+    in_memory = [reader.operands[index] for index in (*op.writes, *[2] * isinstance(op, Expand))]
+    is_nest = _is_computed(reader) or isinstance(op, Reduce | Assign | Scatter | Compress | Expand | Scan)
+    return is_nest and operand not in in_memory
+
+
+def _exits_midway(op: Op) -> bool:
+    """Whether it can find, while it runs, something that only NumPy may handle."""
+    return (
+        op.function is POSITION
+        if isinstance(op, Map)
+        else isinstance(op, Convert) and conversion_exits(op.given, op.wanted)
+    )
 
 
 def _only_exits(region: Region) -> bool:
@@ -127,20 +148,21 @@ class Fusion:
                 if found is None:
                     return None
                 homes |= found
-            elif (
-                _is_computed(reader)
-                or isinstance(op, Reduce)
-                or (isinstance(op, Assign) and reader.operands[0] is not value)
-            ):
-                extent = (result if _is_computed(reader) else array_operand(reader)).array.size  # type: ignore[union-attr]
-                if node.op.may_fault and (self._may_shrink(value, node) or reader.muted != node.muted):
-                    return None
-                is_repeated = extent != node.result.array.size and sizes.estimate(extent) > sizes.estimate(
-                    node.result.array.size
+            elif _can_compute(reader, value):
+                is_gathered = isinstance(op, Gather) and reader.operands[0] is value
+                leaves_out = self._may_shrink(value, node) or (
+                    isinstance(op, Gather) and is_gathered and not op.takes_all
                 )
-                for home in self._homes.get(result, [_Home(reader, (), False)]):  # type: ignore[arg-type]
-                    homes.add(_Home(home.node, (*views, *home.views), is_repeated or home.is_repeated))
-                self._last_use[node.result] = max(self._last_use[node.result], self._last_use.get(result, 0))  # type: ignore[arg-type]
+                if node.op.may_fault and (leaves_out or reader.muted != node.muted):
+                    return None
+                own_views = (*views, *[reader] * is_gathered)
+                excess = sizes.product(iteration_shape(reader)) - node.result.array.size
+                for home in self._homes[result] if result in self._homes else [_Home(reader, (), False)]:
+                    homes.add(
+                        _Home(home.node, (*own_views, *home.views), sizes.estimate(excess) > 0 or home.is_repeated)
+                    )
+                if result in self._homes:
+                    self._last_use[node.result] = max(self._last_use[node.result], self._last_use[result])
             else:
                 return None
         return homes
@@ -201,18 +223,18 @@ class Fusion:
             between.append(effect)
 
         if op.may_fault:
-            may_exit = self._graph.policy & Fault.RAISES or (
-                isinstance(op, Convert) and conversion_exits(op.given, op.wanted)
-            )
+            may_exit = self._graph.policy & Fault.RAISES or _exits_midway(op)
             if not homes or any(self._places[home.node].stretch != place.stretch for home in homes):
                 return False
-            if may_exit and (between or any(isinstance(home.node.op, Assign) for home in homes)):
+            if may_exit and (between or any(home.node.op.writes for home in homes)):
                 return False
         read = [
             each
             for each in node.operands
             if isinstance(each, Value) and is_array(each) and self._aliasing.is_written(each)
         ]
+        # Only an assignment sees to overlap itself.
+        between += [home.node for home in homes if isinstance(home.node.op, Scatter | Expand)]
         written = (effect.operands[index] for effect in between for index in effect.op.writes)
         return not any(
             self._aliasing.may_alias(source, target)

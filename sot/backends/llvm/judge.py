@@ -8,17 +8,19 @@ from __future__ import annotations
 import ctypes
 import warnings
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from sot.backends.llvm.arguments import Layout
-from sot.backends.llvm.nests import Access, Nest, Operation, Scalar
+from sot.backends.llvm.nests import Access, Nest, Operation, Scalar, operands_of
 from sot.ir.graph import Fault, Node
 from sot.ops.faults import caller_at
 
 _TRIALS = 8
+_WORD = np.dtype(np.int64)
 _PHRASES = {
     Fault.DIVIDE: "divide by zero",
     Fault.OVER: "overflow",
@@ -54,28 +56,33 @@ class Case:
                     warnings.warn, f"{_PHRASES[fault]} encountered in {name}", RuntimeWarning
                 )
 
-    def _leaf(self, term: Access | Scalar, arguments: int) -> Any:
-        def word(key: Any) -> int:
-            return (
-                key
-                if isinstance(key, int)
-                else int(_element_at(arguments + self.layout.offsets[key], np.dtype(np.int64))[0])
-            )
+    def _word(self, key: Any, arguments: int) -> int:
+        return key if isinstance(key, int) else int(_element_at(arguments + self.layout.offsets[key], _WORD)[0])
 
+    def _leaf(self, term: Access | Scalar, arguments: int, earlier: list[Any]) -> Any:
+        word = partial(self._word, arguments=arguments)
         if isinstance(term, Scalar):
+            is_passed = term in self.layout.offsets
             return (
                 _element_at(arguments + self.layout.offsets[term], term.dtype)[0]
-                if term in self.layout.offsets
+                if is_passed
                 else term.dtype.type(term.operand)
             )
         strides = [word(stride) for stride in term.strides]
         shape = [word(extent) if stride else 1 for extent, stride in zip(self.nest.extents, strides, strict=True)]
+        base, start = self.layout.base_of(term) if term.root else (term.offset, 0)
+        start += word(base)
+        if term.root and not term.shifts:
+            return as_strided(_element_at(start, term.dtype), shape, strides, writeable=False)
+        offsets = sum(index * stride for index, stride in zip(np.indices(shape, sparse=True), strides, strict=True))
+        offsets = start + offsets + sum(earlier[number] * word(factor) for number, factor in term.shifts)
         if not term.root:
-            return word(term.offset) + sum(
-                index * stride for index, stride in zip(np.indices(shape, sparse=True), strides, strict=True)
-            )
-        base, offset = self.layout.base_of(term)
-        return as_strided(_element_at(word(base) + offset, term.dtype), shape, strides, writeable=False)
+            return offsets
+        lowest = int(offsets.min())
+        at_each_byte = as_strided(
+            _element_at(lowest, term.dtype), [int(offsets.max()) - lowest + 1], [1], writeable=False
+        )
+        return at_each_byte[offsets - lowest]
 
     def _try(self, faults: Fault, arguments: int) -> Verdict:
         nest, verdict = self.nest, Verdict()
@@ -92,11 +99,11 @@ class Case:
                 return function(*operands)
 
         for term in nest.terms:
-            if not isinstance(term, Operation):
-                values.append(None if term in self.overwritten else self._leaf(term, arguments))
-            elif any(values[index] is None for index in term.operands):
+            if term in self.overwritten or any(values[index] is None for index in operands_of(term)):
                 values.append(None)
-                untried += [term] * term.may_fault
+                untried += [term] if isinstance(term, Operation) and term.may_fault else []
+            elif not isinstance(term, Operation):
+                values.append(self._leaf(term, arguments, values))
             else:
                 operands = [np.atleast_1d(values[index]) for index in term.operands]
                 function = (
@@ -104,11 +111,10 @@ class Case:
                 )
                 values.append(attempt(term.name, term.node, function, *operands))
         if (op := nest.reduction) and op.may_fault:
-            extents = self._leaf(Access(None, op.dtype, 0, (1,) * len(nest.extents)), arguments).shape
+            terms = np.broadcast_to(values[nest.result], [self._word(extent, arguments) for extent in nest.extents])
             axes = tuple(axis for axis, is_reduced in enumerate(nest.reduced) if is_reduced)
-            attempt(
-                op.alias, nest.node, op.function.function.reduce, np.broadcast_to(values[nest.result], extents), axes
-            )
+            ufunc = op.function.function
+            attempt(op.alias, nest.node, ufunc.accumulate if nest.keeps_order else ufunc.reduce, terms, axes)
 
         # What is left happened in an op whose operand is gone, most often the in-place operator itself.
         for fault in faults:

@@ -11,23 +11,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from sot.backends.llvm import memory
-from sot.backends.llvm.lanes import WORD, Machine, Variable, Vector, constant, each_part, part_dtype, parts
+from sot.backends.llvm.lanes import WORD, Machine, Variable, Vector, constant, each_part, part_dtype
 from sot.backends.llvm.memory import ONE, Group
-from sot.backends.llvm.nests import Access, Nest, Operation, Scalar
-from sot.backends.llvm.summation import PairwiseSum
-from sot.backends.llvm.text import COLD, Word
+from sot.backends.llvm.nests import Access, Nest, Operation, Scalar, Shifts
+from sot.backends.llvm.text import COLD, HOT, Word
 from sot.backends.llvm.ufunc_loops import call_inner_loop
-from sot.ir import sizes
 from sot.ir.sizes import Size
 from sot.ir.types import DTYPES
 from sot.ops import elementwise as ew
-from sot.ops.lanes import select
-from sot.ops.reductions import identity
 
 _BLOCK = 512  # Elements between the calls of NumPy's loops: the buffers stay in the first-level cache.
-_ACCUMULATORS = 4
-_ADDITIONS_IN_A_ROW = 16  # As many as NumPy's own pairwise sum makes.
-_ROWS_AT_ONCE = 8
+_NARROWEST = 4  # A narrower vector would leave lanes of a register to compute on garbage, and raise flags.
 
 Consumer = Callable[[Word, Group, Callable[[int], Any]], None]
 
@@ -59,8 +53,10 @@ class Kernel:
 
         dtypes = [part_dtype(term.dtype) for term in nest.terms]
         self.width = vector_bytes // max(dtype.itemsize for dtype in dtypes)
-        moving = [each for each in nest.accesses if each.root and each.strides[-1] != 0]
-        strided = [each for each in moving if each.strides[-1] not in (each.dtype.itemsize, -each.dtype.itemsize)]
+        moving = [each for each in nest.accesses if each.root and nest.typical_stride(each) != 0]
+        strided = [
+            each for each in moving if nest.typical_stride(each) not in (each.dtype.itemsize, -each.dtype.itemsize)
+        ]
         self._is_strided = bool(strided)
         if strided:
             is_light = nest.cost < 12 * len(moving)
@@ -69,7 +65,10 @@ class Kernel:
             each.function in (ew.FLOOR_DIVIDE, ew.REMAINDER) and each.dtype.itemsize > 4 and each.dtype.kind in "iu"
             for each in nest.operations
         ):
-            self.width = min(self.width, 2)
+            self.width = min(self.width, _NARROWEST)
+        if nest.target and nest.moving_shifts(nest.target):
+            self.width = 1  # Two lanes could be one element.
+        self._evaluators: dict[tuple[Word, Group], Callable[[int], Any]] = {}
 
     def _unfoldable_scalars(self) -> dict[Scalar, Any]:
         """Arithmetic on scalars alone would raise no flag if LLVM did it at compile time."""
@@ -102,8 +101,7 @@ class Kernel:
         code.start(body)
         kept = [axis for axis in range(len(nest.extents) - 1) if not nest.reduced[axis]]
         with self._loops(kept):
-            loops = self._map if not nest.reduction else self._reduce_inner if nest.reduced[-1] else self._reduce_outer
-            total = loops()
+            total = self._inner_loops()
         faults = self._finish_faults(setup, body)
         code.is_watching = was_watching
         return total, faults
@@ -114,10 +112,6 @@ class Kernel:
             for axis in axes:
                 self._indices[axis] = stack.enter_context(self.code.loop(*self._ranges[axis]))
             yield
-
-    @property
-    def _outer_reduced(self) -> list[int]:
-        return [axis for axis in range(len(self.nest.extents) - 1) if self.nest.reduced[axis]]
 
     def _offset(self, access: Access, position: Word) -> Word:
         offset: Word = 0
@@ -131,9 +125,9 @@ class Kernel:
     def _target(self, position: Word) -> tuple[str, Word]:
         target = self.nest.target
         assert target and self.bindings.target
-        return self.code.offset(self.bindings.target, self._offset(target, position)), self.bindings.size(
-            target.strides[-1]
-        )
+        shift = self._shift(target.shifts, position, ONE).name if target.shifts else 0
+        pointer = self.code.offset(self.bindings.target, self.code.add(self._offset(target, position), shift))
+        return pointer, self.bindings.size(target.strides[-1])
 
     def _in_buffer(self, number: int, position: Word) -> str:
         bytes_in = self.code.multiply(
@@ -142,6 +136,7 @@ class Kernel:
         return self.code.offset(self._buffers[number], bytes_in)
 
     def _evaluator(self, position: Word, group: Group) -> Callable[[int], Any]:
+        """Each term is worked out once for each step."""
         known: dict[int, Any] = {}
 
         def evaluate(wanted: int) -> Any:
@@ -150,7 +145,43 @@ class Kernel:
                     known[number] = self._term(number, position, group, known)
             return known[wanted]
 
-        return evaluate
+        return self._evaluators.setdefault((position, group), evaluate)
+
+    def _shift(self, shifts: Shifts, position: Word, group: Group) -> Vector:
+        total: Vector = constant(self.code, 0, WORD, group.width)
+        for number, factor in shifts:
+            scale = Vector(self.code, WORD, 1, str(self.bindings.size(factor))).spread(group.width)
+            total += self._evaluator(position, group)(number) * scale
+        return total
+
+    def _read(self, access: Access, position: Word, group: Group) -> Any:
+        code, stride = self.code, self.bindings.size(access.strides[-1])
+        moving = self.nest.moving_shifts(access)
+        steady = tuple(shift for shift in access.shifts if shift not in moving)
+        offset = code.add(self._offset(access, position), self._shift(steady, position, ONE).name if steady else 0)
+
+        def offsets() -> Vector:
+            return group.offsets(code, stride) + self._shift(moving, position, group)
+
+        if not access.root:
+            first = code.add(self.bindings.size(access.offset), offset)
+            return Vector(code, WORD, 1, str(first)).spread(group.width) + offsets()
+        pointer = code.offset(self.bindings.pointers[access], offset)
+        if not moving:
+            return memory.load(code, pointer, access.dtype, stride, group)
+        if self.nest.ramp_of(access) is None or group.active is not None or group.width == 1:
+            return memory.gather(code, pointer, access.dtype, offsets())
+
+        size, found = access.dtype.itemsize, Variable(code, access.dtype, group.width)
+        first, last = (self._shift(moving, each, ONE) for each in (position, code.add(position, group.width - 1)))
+        is_adjacent = (last - first).equals(size * (group.width - 1))
+        with code.when(is_adjacent.name, HOT):
+            found.set(memory.load(code, code.offset(pointer, first.name), access.dtype, size, group))
+        known, self._evaluators = self._evaluators, {}
+        with code.when((~is_adjacent).name, COLD):
+            found.set(memory.gather(code, pointer, access.dtype, offsets()))
+        self._evaluators = known
+        return found.get()
 
     def _term(self, number: int, position: Word, group: Group, known: dict[int, Any]) -> Any:
         code, term = self.code, self.nest.terms[number]
@@ -164,12 +195,7 @@ class Kernel:
                 return constant(code, term.dtype.type(term.operand), term.dtype, group.width)
             return each_part(lambda part: part.spread(group.width), self._scalars[term])
         if isinstance(term, Access):
-            stride = self.bindings.size(term.strides[-1])
-            if term.root:
-                return memory.load(code, self._address(term, position), term.dtype, stride, group)
-            first = Vector(code, WORD, 1, str(code.add(self.bindings.size(term.offset), self._offset(term, position))))
-            steps = Vector(code, WORD, 1, str(stride)).spread(group.width)
-            return first if group.width == 1 else first.spread(group.width) + group.lane_numbers(code) * steps
+            return self._read(term, position, group)
         operands, inputs = [known[each] for each in term.operands], self.nest.inputs(term)
         if not term.function:
             return ew.convert(operands[0], inputs[0], term.dtype)
@@ -219,6 +245,7 @@ class Kernel:
         code, tail_width = self.code, tail_width or width
 
         def step(position: Word, group: Group) -> None:
+            self._evaluators = {}
             consume(position, group, self._evaluator(position, group))
             self._note_faults()
 
@@ -238,8 +265,15 @@ class Kernel:
             with code.loop(middle, stop, tail_width) as position:
                 left = code.subtract(stop, position)
                 is_full = tail_width == 1 or (isinstance(length, int) and length % tail_width == 0)
-                is_exact = length == left and isinstance(left, int) and left <= 4 and not self.nest.reduction
-                step(position, Group(tail_width) if is_full else Group(left) if is_exact else Group(tail_width, left))  # type: ignore[arg-type]
+                if is_full or not isinstance(left, int) or self.nest.reduction:
+                    step(position, Group(tail_width, None if is_full else left))
+                else:
+                    fitted = self._fitted(tail_width, left)
+                    step(position, Group(fitted, None if fitted == left else left))
+
+    @staticmethod
+    def _fitted(width: int, count: int) -> int:
+        return min(width, max(_NARROWEST, 1 << max(count - 1, 0).bit_length()))
 
     def _blocks(self, size: int | None, run: Callable[[Word, Word], None]) -> None:
         """Runs over the vector axis a block at a time, first making each block's calls of NumPy's loops."""
@@ -267,7 +301,7 @@ class Kernel:
         operands: list[tuple[str, Word]] = []
         for index in call.operands:
             term = nest.terms[index]
-            if isinstance(term, Access) and term.root:
+            if isinstance(term, Access) and term.root and not term.shifts:
                 operands.append((self._address(term, start), self.bindings.size(term.strides[-1])))
             elif isinstance(term, Scalar):
                 operands.append((code.slot("[2 x i64]"), 0))
@@ -295,129 +329,10 @@ class Kernel:
         self._buffers[number] = buffer
         return buffer
 
-    def _map(self) -> None:
+    def _inner_loops(self) -> Any:
         def consume(position: Word, group: Group, evaluate: Callable[[int], Any]) -> None:
+            value = evaluate(self.nest.result)
             pointer, stride = self._target(position)
-            memory.store(self.code, pointer, evaluate(self.nest.result), stride, group)
+            memory.store(self.code, pointer, value, stride, group)
 
         self._blocks(None, lambda start, stop: self._steps(start, stop, self.width, consume))
-
-    def _identity(self, width: int) -> Any:
-        op = self.nest.reduction
-        assert op
-        return constant(self.code, identity(op.function, op.dtype), op.dtype, width)
-
-    def combine(self, left: Any, right: Any) -> Any:
-        op = self.nest.reduction
-        assert op
-        self.code.is_watching = op.may_fault
-        return op.function.formula((op.dtype,), False)(left, right)  # type: ignore[misc]
-
-    def _accumulate(self, total: Any, evaluate: Callable[[int], Any]) -> Any:
-        """The caller answers for the faults of the result, which it passes on."""
-        op, term = self.nest.reduction, self.nest.terms[self.nest.result]
-        assert op
-        is_product = (
-            isinstance(term, Operation)
-            and term.function in (ew.MULTIPLY, ew.SQUARE)
-            and self.nest.result not in self._buffers
-        )
-        if op.function is ew.ADD and op.dtype.kind == "f" and isinstance(term, Operation) and is_product:
-            left, right = evaluate(term.operands[0]), evaluate(term.operands[-1])
-            self.code.is_watching = True
-            total = left.apply("fmuladd", right, total)
-        else:
-            total = self.combine(total, evaluate(self.nest.result))
-        for part in parts(total):
-            self.code.unchecked.pop(part.name, None)
-        return total
-
-    def _halve(self, total: Any, width: int) -> Any:
-        while (count := parts(total)[0].width) > width:
-            halves = (
-                each_part(lambda part, lanes=lanes: part.shuffle(list(lanes)), total)
-                for lanes in (range(count // 2), range(count // 2, count))
-            )  # type: ignore[misc]
-            total = self.combine(*halves)
-        return total
-
-    def _reduce_inner(self) -> Any:
-        code, nest, op = self.code, self.nest, self.nest.reduction
-        assert op
-        wide = self.width * _ACCUMULATORS if not self._is_strided else max(self.width, _ACCUMULATORS)
-        length = nest.extents[-1]
-        narrow = self.width
-        if isinstance(length, int) and length < 2 * wide:
-            wide = narrow = min(narrow, 1 << max(length - 1, 0).bit_length())
-        totals = {width: Variable(code, op.dtype, width) for width in (wide, narrow)}
-        count = sizes.product(
-            extent for extent, is_reduced in zip(nest.extents, nest.reduced, strict=True) if is_reduced
-        )
-        block = wide * _ADDITIONS_IN_A_ROW
-        needs_blocks = op.dtype.kind in "fc" and op.function is ew.ADD and sizes.interval(count)[1] > block
-        pairwise = PairwiseSum(code, op.dtype) if needs_blocks else None
-
-        def clear() -> None:
-            for width, total in totals.items():
-                total.set(self._identity(width))
-
-        def gather() -> Any:
-            total = self._halve(totals[wide].get(), narrow)
-            total = self._halve(total if wide == narrow else self.combine(total, totals[narrow].get()), 1)
-            code.take_findings()
-            return total
-
-        def consume(position: Word, group: Group, evaluate: Callable[[int], Any]) -> None:
-            before = totals[group.width].get()
-            after = self._accumulate(before, evaluate)
-            totals[group.width].set(after if group.active is None else select(group.mask(code), after, before))
-
-        def run(start: Word, stop: Word) -> None:
-            self._steps(start, stop, wide, consume, narrow)
-            if pairwise:
-                with pairwise.when_full(code.extreme("max", code.subtract(stop, start), wide), block):
-                    pairwise.push(gather())
-                    clear()
-
-        clear()
-        with self._loops(self._outer_reduced):
-            self._blocks(block if pairwise else None, run)
-        total = pairwise.finish(gather()) if pairwise else gather()
-        code.is_watching = op.may_fault
-        each_part(code.suspect, total)
-        self._note_faults()
-        if nest.target:
-            memory.store(code, self._target(0)[0], total)
-        return total
-
-    def _reduce_outer(self) -> None:
-        """Rows are added to the result in order, as NumPy does, a few at a time while a vector stays in registers."""
-        code, nest, op = self.code, self.nest, self.nest.reduction
-        assert op
-        *slow, rows = self._outer_reduced
-        has_calls = any(map(nest.is_library_loop, nest.terms))
-        short = isinstance(nest.extents[-1], int) and nest.extents[-1] <= _ACCUMULATORS * self.width
-        batch = 1 if has_calls else 256 if short else _ROWS_AT_ONCE
-        width = self.width * (1 if self._is_strided or has_calls else _ACCUMULATORS if short else 2)
-
-        def clear(position: Word, group: Group, evaluate: Callable[[int], Any]) -> None:
-            pointer, stride = self._target(position)
-            memory.store(code, pointer, self._identity(group.width), stride, group)
-
-        def consume(position: Word, group: Group, evaluate: Callable[[int], Any]) -> None:
-            pointer, stride = self._target(position)
-            total = Variable(code, op.dtype, group.width)
-            total.set(memory.load(code, pointer, op.dtype, stride, group))
-            with ExitStack() as stack:
-                if batch > 1:
-                    self._indices[rows] = stack.enter_context(code.loop(first_row, last_row))
-                total.set(self._accumulate(total.get(), evaluate))
-                self._note_faults()
-            code.is_watching = op.may_fault
-            memory.store(code, pointer, each_part(code.suspect, total.get()), stride, group)
-
-        self._steps(*self._ranges[-1], self.width, clear)
-        with self._loops(slow), code.loop(*self._ranges[rows], batch) as first_row:
-            self._indices[rows] = first_row
-            last_row = code.extreme("min", code.add(first_row, batch), self._ranges[rows][1])
-            self._blocks(None, lambda start, stop: self._steps(start, stop, width, consume, self.width))

@@ -11,15 +11,19 @@ from sot.backends.llvm.frame import OFFSETS, RUN, Frame, Reference
 from sot.backends.llvm.judge import Case
 from sot.backends.llvm.kernels import Bindings, Kernel
 from sot.backends.llvm.lanes import Machine, each_part
-from sot.backends.llvm.nests import Access, Nest, Scalar, build_nest
+from sot.backends.llvm.nest_builder import build_nest
+from sot.backends.llvm.nests import Access, Nest, Scalar
+from sot.backends.llvm.ordered import MaskKernel, ScanKernel
 from sot.backends.llvm.overlap import Overlap, hazards
+from sot.backends.llvm.reducing import ReducingKernel
 from sot.backends.llvm.text import COLD, Word
 from sot.backends.llvm.ufunc_loops import words
 from sot.ir import sizes
-from sot.ir.graph import ALL_FAULTS, Fault, Node, Value
+from sot.ir.aliasing import root_of
+from sot.ir.graph import ALL_FAULTS, Fault, Node, Value, is_array
 from sot.ir.sizes import Expr, Size
 from sot.ir.types import ArrayType
-from sot.ops.primitives import Assign
+from sot.ops.primitives import Assign, array_operand
 
 # In the units of `Nest.cost`: about 12 microseconds are worth sharing, in chunks of a quarter of that or more.
 _WORTH_SHARING = 400_000
@@ -56,6 +60,12 @@ def allocate_result(frame: Frame, node: Node, *, zeroed: bool = False) -> None:
         )
 
 
+def _kernel_class(nest: Nest) -> type[Kernel]:
+    if nest.reduction:
+        return ScanKernel if nest.keeps_order else ReducingKernel
+    return Kernel if nest.mask is None else MaskKernel
+
+
 class _Launch:
     def __init__(self, frame: Frame, nest: Nest, target: str | None) -> None:
         self.frame, self.code, self.nest, self.layout = frame, frame.code, nest, Layout(nest)
@@ -88,7 +98,9 @@ class _Launch:
             {key: value for key, value in values.items() if isinstance(key, Scalar)},
             values.get(TARGET),
         )
-        return Kernel(code, self.nest, bindings, self.frame.vector_bytes, bool(self.frame.graph.policy & Fault.UNDER))
+        return _kernel_class(self.nest)(
+            code, self.nest, bindings, self.frame.vector_bytes, bool(self.frame.graph.policy & Fault.UNDER)
+        )
 
     def _record(self) -> str:
         record = self.code.slot(f"[{max(self.layout.size, 8)} x i8]", align=8)
@@ -114,13 +126,13 @@ class _Launch:
             memory.store(code, "%result", total)
         code.do(f"ret i64 {faults}")
         name = module.define(code, _KERNEL, "kernel")
-        if self.nest.target or not self.nest.reduction:
+        if self.nest.target or not isinstance(kernel, ReducingKernel):
             return name, "null"
         kernel.code = code = Machine(module)
         memory.store(
             code,
             "%left",
-            kernel.combine(*(memory.load(code, side, self.nest.reduction.dtype) for side in ("%left", "%right"))),
+            kernel.combine(*(memory.load(code, side, kernel.op.dtype) for side in ("%left", "%right"))),
         )
         code.do("ret void")
         return name, "@" + module.define(code, "internal void @NAME(ptr %left, ptr %right)", "combine")
@@ -141,7 +153,9 @@ class _Launch:
         with frame.scope():
             each = frame.size(sizes.product(nest.extents[:axis] + nest.extents[axis + 1 :]) * nest.cost)
             grain = code.add(code.value(f"udiv i64 {_CHUNK}, {each}"), 1)
-            if axis == len(nest.extents) - 1:
+            if not nest.is_divisible:
+                grain = extent
+            elif axis == len(nest.extents) - 1:
                 # Columns are shared in wide bands, because narrow ones defeat the prefetcher.
                 grain = (
                     code.extreme("max", grain, code.extreme("min", 1024, code.value(f"lshr i64 {extent}, 1")))
@@ -180,7 +194,7 @@ class _Launch:
             muted = ALL_FAULTS
             for node in [each.node for each in nest.operations if each.may_fault] + [nest.node] * bool(nest.reduction):
                 muted &= node.muted
-            frame.needs_clean_flags |= bool(overwritten)
+            frame.needs_clean_flags = True
             faults = code.value(f"and i64 {faults}, {~muted.value}")
             with code.when(code.compare("ne", faults, 0), COLD):
                 site = frame.judge.add(Case(nest, self.layout, overwritten))
@@ -248,8 +262,45 @@ def _assign_through_copy(frame: Frame, nest: Nest) -> None:
     assert between.root
     copy = frame.references[between.root] = allocate(frame, nest.node, frame.size(kind.size * target.dtype.itemsize))
     _Launch(frame, replace(nest, target=between), copy.address).run(set())
-    _Launch(frame, replace(nest, terms=[between], result=0), frame.address(target.root, target.offset)).run(set())
+    _Launch(
+        frame, replace(nest, terms=[between], result=0, ramps=set()), frame.address(target.root, target.offset)
+    ).run(set())
     frame.code.call("void", "sot_release", RUN, f"ptr {copy.holder}")
+
+
+def _is_crossing(node: Node, nest: Nest) -> bool:
+    """A plain copy between vectors whose strides differ but have one sign, as from a row to a column."""
+    source, written = node.operands[1], array_operand(node)
+    if not (isinstance(source, Value) and is_array(source) and nest.target and written.array.rank == 1):
+        return False
+    read = nest.terms[nest.result]
+    if not (isinstance(read, Access) and read.root is root_of(source)):
+        return False
+    mine, theirs = nest.target.strides[0], read.strides[0]
+    return mine != theirs and sizes.estimate(mine) * sizes.estimate(theirs) > 0
+
+
+def _copy_in_numpys_order(frame: Frame, nest: Nest) -> None:
+    """NumPy makes no copy for such vectors. It picks a direction, and may read what it has just written."""
+    code, count, accesses = frame.code, nest.extents[0], (nest.target, nest.terms[nest.result])
+    rising = []
+    for access in accesses:
+        assert isinstance(access, Access) and access.root
+        stride = access.strides[0]
+        is_falling = sizes.estimate(stride) < 0
+        lowest = frame.address(access.root, access.offset + stride * (count - 1) * is_falling)
+        rising.append((lowest, frame.size(-stride if is_falling else stride)))
+    (target, target_stride), (source, source_stride) = rising
+    length = frame.size(count)
+    end = code.offset(source, code.multiply(length, source_stride))
+    tests = code.value(f"icmp ult ptr {source}, {target}"), code.value(f"icmp ugt ptr {end}, {target}")
+    is_backwards = code.value("and i1 {}, {}".format(*tests))
+    with code.loop(0, length) as step:
+        index = code.value(f"select i1 {is_backwards}, i64 {code.subtract(code.add(length, -1), step)}, i64 {step}")
+        element = memory.load(
+            code, code.offset(source, code.multiply(index, source_stride)), nest.terms[nest.result].dtype
+        )
+        memory.store(code, code.offset(target, code.multiply(index, target_stride)), element)
 
 
 def run_nest(frame: Frame, node: Node) -> None:
@@ -261,12 +312,15 @@ def run_nest(frame: Frame, node: Node) -> None:
         frame.numbers[node.result] = _Launch(frame, nest, None).run(set())
         return
     if not isinstance(node.op, Assign):
-        allocate_result(frame, node)
-        _Launch(frame, nest, frame.address(target.root, 0)).run(set())
+        if node.result:
+            allocate_result(frame, node)
+        _Launch(frame, nest, frame.address(target.root, target.offset)).run({target} & set(nest.reads))
         return
     overlap, to_test = hazards(frame.graph, frame.aliasing, node, nest, frame.fusion.is_deferred)
     overwritten = {read for read in nest.reads if read.root is target.root or read in to_test}
-    if overlap is Overlap.LIKELY:
+    if overlap is not Overlap.NONE and _is_crossing(node, nest):
+        _copy_in_numpys_order(frame, nest)
+    elif overlap is Overlap.LIKELY:
         _assign_through_copy(frame, nest)
     elif overlap is Overlap.POSSIBLE:
         _assign_with_test(frame, nest, to_test, overwritten)

@@ -21,9 +21,17 @@ class Group:
     width: int = 1
     active: Word | None = None
 
-    def lane_numbers(self, code: Machine) -> Vector:
+    @property
+    def few(self) -> int | None:
+        """A handful of elements is moved without a mask, which would stall a load that follows the store."""
+        return self.active if isinstance(self.active, int) and self.active <= 4 else None
+
+    def offsets(self, code: Machine, stride: Word) -> Vector:
+        if self.width == 1:
+            return Vector(code, WORD, 1, "0")
         numbers = Vector(code, WORD, self.width, f"<{', '.join(f'i64 {lane}' for lane in range(self.width))}>")
-        return numbers if self.active is None else self.mask(code).select(numbers, 0)
+        numbers = numbers if self.active is None else self.mask(code).select(numbers, 0)
+        return numbers * Vector(code, WORD, 1, str(stride)).spread(self.width)
 
     def mask(self, code: Machine, per_lane: int = 1, *, reverse: bool = False) -> Vector:
         count = self.width * per_lane
@@ -48,9 +56,8 @@ def _load_plain(code: Machine, pointer: str, dtype: DType, width: int, tag: str 
     )
 
 
-def _pointers(code: Machine, pointer: str, stride: Word, group: Group) -> str:
-    offsets = group.lane_numbers(code) * Vector(code, WORD, 1, str(stride)).spread(group.width)
-    return f"<{group.width} x ptr> {code.value(f'getelementptr i8, ptr {pointer}, {offsets}')}"
+def _pointers(code: Machine, pointer: str, offsets: Vector) -> str:
+    return f"<{offsets.width} x ptr> {code.value(f'getelementptr i8, ptr {pointer}, {offsets}')}"
 
 
 def _load_real(code: Machine, pointer: str, dtype: DType, stride: Word, group: Group, tag: str) -> Vector:
@@ -62,6 +69,10 @@ def _load_real(code: Machine, pointer: str, dtype: DType, stride: Word, group: G
         start = code.offset(pointer, (1 - width) * dtype.itemsize * is_reversed)
         if group.active is None:
             loaded = _load_plain(code, start, dtype, width)
+        elif (count := group.few) and not is_reversed:
+            loaded = _load_plain(code, start, dtype, count).shuffle(
+                [lane if lane < count else 0 for lane in range(width)]
+            )
         else:
             filler, mask = _load_plain(code, pointer, dtype, 1).spread(width), group.mask(code, reverse=is_reversed)
             loaded = Vector(
@@ -71,14 +82,33 @@ def _load_real(code: Machine, pointer: str, dtype: DType, stride: Word, group: G
                 code.call(kind, f"llvm.masked.load.{name}.p0", f"ptr {start}", str(mask), str(filler)),
             )
         return loaded.shuffle(list(range(width))[::-1]) if is_reversed else loaded
-    if group.active is None:
+    if group.active is None or group.few:
         loaded = Vector(code, dtype, width, "poison")
         for lane in range(width):
-            element = _load_plain(code, code.offset(pointer, code.multiply(stride, lane)), dtype, 1)
+            element = _load_plain(
+                code, code.offset(pointer, code.multiply(stride, lane * (lane < (group.few or width)))), dtype, 1
+            )
             loaded = loaded.made_by(f"insertelement {loaded}, {element}, i64 {lane}")
         return loaded
-    arguments = _pointers(code, pointer, stride, group), str(Group(width).mask(code)), f"{kind} poison"
-    return Vector(code, dtype, width, code.call(kind, f"llvm.masked.gather.{name}.v{width}p0", *arguments))
+    return _gather_real(code, pointer, dtype, group.offsets(code, stride))
+
+
+def _gather_real(code: Machine, pointer: str, dtype: DType, offsets: Vector) -> Vector:
+    width, kind = offsets.width, vector_type(dtype, offsets.width)
+    arguments = _pointers(code, pointer, offsets), str(Group(width).mask(code)), f"{kind} poison"
+    return Vector(
+        code, dtype, width, code.call(kind, f"llvm.masked.gather.{suffix(dtype, width)}.v{width}p0", *arguments)
+    )
+
+
+def gather(code: Machine, pointer: str, dtype: DType, offsets: Vector) -> Any:
+    if offsets.width == 1:
+        return load(code, code.offset(pointer, offsets.name), dtype)
+    part = _stored(part_dtype(dtype))
+    found = [
+        _gather_real(code, code.offset(pointer, at), part, offsets) for at in range(0, dtype.itemsize, part.itemsize)
+    ]
+    return Complex(*found) if dtype.kind == "c" else ~found[0].equals(0) if dtype.kind == "b" else found[0]
 
 
 def load(code: Machine, pointer: str, dtype: DType, stride: Word = 0, group: Group = ONE, tag: str = "") -> Any:
@@ -104,6 +134,8 @@ def load(code: Machine, pointer: str, dtype: DType, stride: Word = 0, group: Gro
 def _store_adjacent(code: Machine, pointer: str, value: Vector, group: Group, tag: str) -> None:
     if group.active is None:
         code.do(f"store {value}, ptr {pointer}, align {value.dtype.itemsize}{tag}")
+    elif group.few:
+        _store_adjacent(code, pointer, value.shuffle(list(range(group.few * value.width // group.width))), ONE, tag)
     else:
         mask = group.mask(code, value.width // group.width)
         code.call(
@@ -114,12 +146,14 @@ def _store_adjacent(code: Machine, pointer: str, value: Vector, group: Group, ta
 def _store_real(code: Machine, pointer: str, value: Vector, stride: Word, group: Group, tag: str) -> None:
     if group.width == 1 or stride == value.dtype.itemsize:
         _store_adjacent(code, pointer, value, group, tag)
-    elif group.active is None:
-        for lane in range(group.width):
+    elif group.active is None or group.few:
+        for lane in range(group.few or group.width):
             _store_adjacent(code, code.offset(pointer, code.multiply(stride, lane)), value.shuffle([lane]), ONE, tag)
     else:
         name = f"llvm.masked.scatter.{suffix(value.dtype, group.width)}.v{group.width}p0"
-        code.call("void", name, str(value), _pointers(code, pointer, stride, group), str(group.mask(code)))
+        code.call(
+            "void", name, str(value), _pointers(code, pointer, group.offsets(code, stride)), str(group.mask(code))
+        )
 
 
 def store(code: Machine, pointer: str, element: Any, stride: Word = 0, group: Group = ONE, tag: str = "") -> None:

@@ -11,7 +11,7 @@ from sot.backends.llvm import launch, memory
 from sot.backends.llvm.boxing import RECORD, Boxer
 from sot.backends.llvm.frame import OFFSETS, RUN, Frame, Reference
 from sot.backends.llvm.lanes import BOOL, WORD, Vector, each_part
-from sot.backends.llvm.nests import byte_offset
+from sot.backends.llvm.nest_builder import byte_offset
 from sot.backends.llvm.text import COLD
 from sot.backends.llvm.ufunc_loops import call_inner_loop
 from sot.backends.plans import call_recipe

@@ -5,12 +5,14 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Iterator
 
-from sot.backends.llvm.nests import Access, Nest, compose
+from sot.backends.llvm.nest_builder import Position, along_axes, compose
+from sot.backends.llvm.nests import Access, Nest
 from sot.ir.aliasing import Aliasing, root_of
 from sot.ir.bounds import Prover
 from sot.ir.graph import Graph, Node, Value, is_array
 from sot.ir.sizes import Size
-from sot.ops.primitives import Walk, Window, array_operand
+from sot.ops.movement import Gather
+from sot.ops.primitives import Window, array_operand
 
 
 class Overlap(enum.IntEnum):
@@ -19,8 +21,8 @@ class Overlap(enum.IntEnum):
     LIKELY = enum.auto()
 
 
-def _walks_in_root(view: Value) -> tuple[Walk, ...] | None:
-    walks = tuple(Walk(0, 1, axis) for axis in range(view.array.rank))
+def _walks_in_root(view: Value) -> tuple[Position, ...] | None:
+    walks = along_axes(view.array.rank)
     while view.node and view.node.op.is_view:
         if not isinstance(view.node.op, Window):
             return None
@@ -31,7 +33,7 @@ def _walks_in_root(view: Value) -> tuple[Walk, ...] | None:
 def _index_ranges(view: Value) -> list[tuple[Size, Size] | None]:
     """For each axis of the root, the lowest and highest index that the view touches."""
     ranges: list[tuple[Size, Size] | None] = []
-    for start, step, axis in _walks_in_root(view) or ():
+    for start, step, axis, _ in _walks_in_root(view) or ():
         end = start if axis is None else start + step * (view.array.shape[axis] - 1)
         ranges.append(None if not isinstance(step, int) else (start, end) if step >= 0 else (end, start))
     return ranges
@@ -83,18 +85,20 @@ def hazards(
         for read in nest.reads
         if read.root and read.root is not written.root and aliasing.may_alias(read.root, target)
     ]
+    if any(read.shifts for read in others):
+        return Overlap.LIKELY, []
     return Overlap.POSSIBLE if others else Overlap.NONE, others
 
 
 def _reaches_unchanged(operand: object, view: Value, is_deferred: Callable[[Value], bool]) -> bool:
-    """Whether no view of a deferred array rearranges the elements of `view` on their way."""
+    """Whether no gather or view of a deferred array rearranges the elements of `view` on their way."""
     pending, seen = [operand], set()
     while pending:
         value = pending.pop()
         if isinstance(value, Value) and is_deferred(value) and value not in seen:
             seen.add(value)
             assert value.node
-            if value.node.op.is_view and view in _views_read(value, is_deferred, set()):
+            if isinstance(value.node.op, Window | Gather) and view in _views_read(value, is_deferred, set()):
                 return False
             pending += value.node.operands
     return True

@@ -1,0 +1,82 @@
+"""The kernels in which each step depends on those before it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from sot.backends.llvm import memory
+from sot.backends.llvm.kernels import Kernel
+from sot.backends.llvm.lanes import WORD, Variable, Vector, each_part, suffix, vector_type
+from sot.backends.llvm.memory import Group
+from sot.backends.llvm.nests import Access
+from sot.backends.llvm.reducing import ReducingKernel
+from sot.backends.llvm.text import Word
+from sot.ops import elementwise as ew
+from sot.ops.movement import Compress
+
+
+class ScanKernel(ReducingKernel):
+    def _inner_loops(self) -> None:
+        code, op = self.code, self.op
+        total = Variable(code, op.dtype)
+        start = self._identity(1)
+        is_float_sum = op.function is ew.ADD and op.dtype.kind in "fc"
+        total.set(-start if is_float_sum else start)  # Only -0.0 leaves every first element as it is.
+
+        def consume(position: Word, group: Group, evaluate: Callable[[int], Any]) -> None:
+            running = self.combine(total.get(), evaluate(self.nest.result))
+            for part in (running.real, running.imag) if op.dtype.kind == "c" else (running,):
+                code.unchecked.pop(part.name, None)
+            total.set(running)
+            memory.store(code, self._target(position)[0], running)
+
+        self._blocks(None, lambda first, stop: self._steps(first, stop, 1, consume))
+        code.is_watching = op.may_fault
+        each_part(code.suspect, total.get())
+        self._note_faults()
+
+
+class MaskKernel(Kernel):
+    """Packs the selected elements into a vector, or spreads a vector over them."""
+
+    def emit(self, start: Word, stop: Word) -> tuple[Any, str]:
+        values = self.nest.terms[self.nest.result]
+        self._packs = isinstance(self.nest.node.op, Compress)
+        self._cursor = self.code.slot("ptr")
+        first = (
+            self.bindings.pointers[values] if isinstance(values, Access) and not self._packs else self.bindings.target
+        )
+        self.code.store(f"ptr {first}", self._cursor)
+        return super().emit(start, stop)
+
+    def _inner_loops(self) -> None:
+        target = self.nest.target
+        assert target
+        has_vectors = target.dtype.kind in "iuf" and (self._packs or target.strides[-1] == target.dtype.itemsize)
+        self._blocks(None, lambda start, stop: self._steps(start, stop, self.width if has_vectors else 1, self._move))
+
+    def _move(self, position: Word, group: Group, evaluate: Callable[[int], Any]) -> None:
+        code, nest = self.code, self.nest
+        assert nest.mask is not None and nest.target
+        dtype, cursor = nest.target.dtype, code.load("ptr", self._cursor)
+        selected = evaluate(nest.mask) if group.active is None else evaluate(nest.mask) & group.mask(code)
+        value = evaluate(nest.result) if self._packs else None
+        destination = cursor if self._packs else self._target(position)[0]
+        name, kind = suffix(dtype, group.width), vector_type(dtype, group.width)
+        if group.width == 1:
+            with code.when(selected.name):
+                memory.store(code, destination, value or memory.load(code, cursor, dtype))
+            count: Vector = selected.astype(WORD)
+        else:
+            if self._packs:
+                code.call("void", f"llvm.masked.compressstore.{name}", str(value), f"ptr {cursor}", str(selected))
+            else:
+                spread = code.call(
+                    kind, f"llvm.masked.expandload.{name}", f"ptr {cursor}", str(selected), f"{kind} poison"
+                )
+                code.call(
+                    "void", f"llvm.masked.store.{name}.p0", f"{kind} {spread}", f"ptr {destination}", str(selected)
+                )
+            count = selected.astype(WORD).fold("add")
+        code.store(f"ptr {code.offset(cursor, (count * dtype.itemsize).name)}", self._cursor)

@@ -1,0 +1,156 @@
+"""The kernel of a reduction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from sot.backends.llvm import memory
+from sot.backends.llvm.kernels import Kernel
+from sot.backends.llvm.lanes import Variable, constant, each_part, parts
+from sot.backends.llvm.memory import Group
+from sot.backends.llvm.nests import Operation
+from sot.backends.llvm.summation import PairwiseSum
+from sot.backends.llvm.text import Word
+from sot.ir import sizes
+from sot.ops import elementwise as ew
+from sot.ops.lanes import select
+from sot.ops.primitives import Reduce
+from sot.ops.reductions import identity
+
+_ACCUMULATORS = 4
+_ADDITIONS_IN_A_ROW = 16  # As many as NumPy's own pairwise sum makes.
+_ROWS_AT_ONCE = 8
+
+
+class ReducingKernel(Kernel):
+    @property
+    def op(self) -> Reduce:
+        assert self.nest.reduction
+        return self.nest.reduction
+
+    @property
+    def _outer_reduced(self) -> list[int]:
+        return [axis for axis in range(len(self.nest.extents) - 1) if self.nest.reduced[axis]]
+
+    def _inner_loops(self) -> Any:
+        if self.nest.reduced[-1]:
+            return self._reduce_inner()
+        self._reduce_outer()
+        return None
+
+    def _identity(self, width: int) -> Any:
+        op = self.op
+        return constant(self.code, identity(op.function, op.dtype), op.dtype, width)
+
+    def combine(self, left: Any, right: Any) -> Any:
+        op = self.op
+        self.code.is_watching = op.may_fault
+        return op.function.formula((op.dtype,), False)(left, right)  # type: ignore[misc]
+
+    def _accumulate(self, total: Any, evaluate: Callable[[int], Any]) -> Any:
+        """The caller answers for the faults of the result, which it passes on."""
+        op, term = self.op, self.nest.terms[self.nest.result]
+        is_product = (
+            isinstance(term, Operation)
+            and term.function in (ew.MULTIPLY, ew.SQUARE)
+            and self.nest.result not in self._buffers
+        )
+        if op.function is ew.ADD and op.dtype.kind == "f" and isinstance(term, Operation) and is_product:
+            left, right = evaluate(term.operands[0]), evaluate(term.operands[-1])
+            self.code.is_watching = True
+            total = left.apply("fmuladd", right, total)
+        else:
+            total = self.combine(total, evaluate(self.nest.result))
+        for part in parts(total):
+            self.code.unchecked.pop(part.name, None)
+        return total
+
+    def _halve(self, total: Any, width: int) -> Any:
+        while (count := parts(total)[0].width) > width:
+            halves = (
+                each_part(lambda part, lanes=lanes: part.shuffle(list(lanes)), total)
+                for lanes in (range(count // 2), range(count // 2, count))
+            )
+            total = self.combine(*halves)
+        return total
+
+    def _reduce_inner(self) -> Any:
+        code, nest, op = self.code, self.nest, self.op
+        wide = self.width * _ACCUMULATORS if not self._is_strided else max(self.width, _ACCUMULATORS)
+        length = nest.extents[-1]
+        narrow = self.width
+        if isinstance(length, int) and length < 2 * wide:
+            wide = narrow = self._fitted(narrow, length)
+        totals = {width: Variable(code, op.dtype, width) for width in (wide, narrow)}
+        count = sizes.product(
+            extent for extent, is_reduced in zip(nest.extents, nest.reduced, strict=True) if is_reduced
+        )
+        block = wide * _ADDITIONS_IN_A_ROW
+        needs_blocks = op.dtype.kind in "fc" and op.function is ew.ADD and sizes.interval(count)[1] > block
+        pairwise = PairwiseSum(code, op.dtype) if needs_blocks else None
+
+        def clear() -> None:
+            for width, total in totals.items():
+                total.set(self._identity(width))
+
+        def gather() -> Any:
+            total = self._halve(totals[wide].get(), narrow)
+            total = self._halve(total if wide == narrow else self.combine(total, totals[narrow].get()), 1)
+            code.take_findings()
+            return total
+
+        def consume(position: Word, group: Group, evaluate: Callable[[int], Any]) -> None:
+            before = totals[group.width].get()
+            after = self._accumulate(before, evaluate)
+            totals[group.width].set(after if group.active is None else select(group.mask(code), after, before))
+
+        def run(start: Word, stop: Word) -> None:
+            self._steps(start, stop, wide, consume, narrow)
+            if pairwise:
+                with pairwise.when_full(code.extreme("max", code.subtract(stop, start), wide), block):
+                    pairwise.push(gather())
+                    clear()
+
+        clear()
+        with self._loops(self._outer_reduced):
+            self._blocks(block if pairwise else None, run)
+        total = pairwise.finish(gather()) if pairwise else gather()
+        code.is_watching = op.may_fault
+        each_part(code.suspect, total)
+        self._note_faults()
+        if nest.target:
+            memory.store(code, self._target(0)[0], total)
+        return total
+
+    def _reduce_outer(self) -> None:
+        """Rows are added to the result in order, as NumPy does, a few at a time while a vector stays in registers."""
+        code, nest, op = self.code, self.nest, self.op
+        *slow, rows = self._outer_reduced
+        has_calls = any(map(nest.is_library_loop, nest.terms))
+        short = isinstance(nest.extents[-1], int) and nest.extents[-1] <= _ACCUMULATORS * self.width
+        batch = 1 if has_calls else 256 if short else _ROWS_AT_ONCE
+        width = self.width * (1 if self._is_strided or has_calls else _ACCUMULATORS if short else 2)
+
+        def clear(position: Word, group: Group, evaluate: Callable[[int], Any]) -> None:
+            pointer, stride = self._target(position)
+            memory.store(code, pointer, self._identity(group.width), stride, group)
+
+        def consume(position: Word, group: Group, evaluate: Callable[[int], Any]) -> None:
+            pointer, stride = self._target(position)
+            total = Variable(code, op.dtype, group.width)
+            total.set(memory.load(code, pointer, op.dtype, stride, group))
+            with ExitStack() as stack:
+                if batch > 1:
+                    self._indices[rows] = stack.enter_context(code.loop(first_row, last_row))
+                total.set(self._accumulate(total.get(), evaluate))
+                self._note_faults()
+            code.is_watching = op.may_fault
+            memory.store(code, pointer, each_part(code.suspect, total.get()), stride, group)
+
+        self._steps(*self._ranges[-1], self.width, clear)
+        with self._loops(slow), code.loop(*self._ranges[rows], batch) as first_row:
+            self._indices[rows] = first_row
+            last_row = code.extreme("min", code.add(first_row, batch), self._ranges[rows][1])
+            self._blocks(None, lambda start, stop: self._steps(start, stop, width, consume, self.width))
