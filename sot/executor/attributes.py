@@ -61,7 +61,18 @@ _CLASSES: dict[type, type] = {
     Partial: functools.partial, Suspended: GeneratorType,
 }  # fmt: skip
 _WITH_CONSTANT_ATTRIBUTES = (np.dtype, np.finfo, np.iinfo, np.ufunc)
+EMPTY: dict[type, Any] = {type(each): each for each in ([], (), range(0), "", np.empty(0))}
 _WITH_PLAIN_ACCESS = (SimpleNamespace, functools.partial, tuple, list, dict, set)
+
+
+def _iterator_class(ex: Executor, deferred: Deferred) -> type:
+    function = getattr(deferred.function, "func", deferred.function)
+    if function in DICT_VIEWS:
+        return type(function({}))
+    if function in (reversed, iter):
+        return type(function(EMPTY[class_of(ex, deferred.args[0])]))
+    assert isinstance(function, type)
+    return function
 
 
 def class_of(ex: Executor, value: Any) -> type:
@@ -75,11 +86,7 @@ def class_of(ex: Executor, value: Any) -> type:
     if isinstance(value, Object | NamedTuple):
         return value.cls
     if isinstance(value, Deferred):
-        return (
-            type(value.function({}))
-            if value.function in DICT_VIEWS
-            else getattr(value.function, "func", value.function)
-        )
+        return _iterator_class(ex, value)
     return _CLASSES.get(type(value), type(value))
 
 
@@ -285,6 +292,8 @@ def find(ex: Executor, owner: Any, name: str, *, resumable: bool = False) -> Any
         case Range() | slice() if name in ("start", "stop", "step"):
             return getattr(owner, name)
     cls = class_of(ex, owner)
+    if name == "__class__":
+        return cls
     if isinstance(owner, _WITH_CONSTANT_ATTRIBUTES):
         return calls.import_(ex, getattr(owner, name, UNBOUND))
     found = native.load(Kind.CLASS_ATTRIBUTE, name, cls)

@@ -8,6 +8,7 @@ import functools
 import itertools
 import math
 import operator
+import typing
 import weakref
 from collections.abc import Callable
 from types import GeneratorType, UnionType
@@ -19,6 +20,7 @@ from sot.executor import attributes, calls, containers, generators, iteration, o
 from sot.executor.handlers import HANDLERS, handles
 from sot.executor.values import (
     CONTENTS,
+    DICT_VIEWS,
     Deferred,
     ErrorState,
     Function,
@@ -28,7 +30,7 @@ from sot.executor.values import (
     Range,
     Super,
 )
-from sot.frontend.instructions import contains
+from sot.frontend.instructions import Action, contains
 from sot.ir import sizes
 from sot.ir.graph import NO_FAULTS, is_operand, type_of
 from sot.ir.sizes import Size
@@ -44,6 +46,8 @@ if TYPE_CHECKING:
 
 _PLACEHOLDER = getattr(functools, "_PlaceholderType", None)
 _SEQUENCES = (list, tuple, range, str)
+_VIEW_CLASSES = tuple(type(view({})) for view in DICT_VIEWS)
+_STORES = (Action.STORE_FAST, Action.STORE_DEREF, Action.STORE_GLOBAL)
 _ITERABLES = (*_SEQUENCES, dict, zip, enumerate, reversed, GeneratorType)
 
 
@@ -66,6 +70,7 @@ HANDLERS |= {
     contains: lambda ex, item, container, /: operators.contains(ex, item, container),
     type: lambda ex, value, /: attributes.class_of(ex, value),
     str: lambda ex, value="", /: text.formatted(ex, str, [value]),
+    typing.cast: lambda ex, kind, value, /: value,
     repr: lambda ex, value, /: text.formatted(ex, repr, [value]),
     format: lambda ex, value, spec="", /: text.formatted(ex, format, [value, spec]),
     setattr: lambda ex, owner, name, value, /: attributes.store(ex, owner, _name(ex, name), value),
@@ -99,6 +104,9 @@ def _iterable(ex: Executor, value: Any, classes: tuple[type, ...] = _ITERABLES) 
         operators.length(ex, value)
     elif cls not in classes and not (classes is _ITERABLES and isinstance(ex.resolve(value), Deferred | NamedTuple)):
         raise unsupported(f"iterating over {attributes.describe(ex, value)}")
+    is_snapshot = cls is dict or cls in _VIEW_CLASSES or (cls is list and classes is _SEQUENCES)
+    if is_snapshot and ex.flow.instructions[ex.path.position + 1].action in _STORES:
+        raise unsupported("an iterator that is kept depends on the present length of a list or dict")
     return value
 
 
@@ -127,6 +135,29 @@ def _enumerate(ex: Executor, /, iterable: Any, start: Any = 0) -> Deferred:
 @handles(reversed)
 def _reversed(ex: Executor, sequence: Any, /) -> Deferred:
     return Deferred(reversed, (_iterable(ex, sequence, _SEQUENCES),))
+
+
+@handles(iter)
+def _iter(ex: Executor, iterable: Any, /) -> Any:
+    source = ex.resolve(iterable)
+    return source if generators.is_lazy(source) else Deferred(iter, (_iterable(ex, source, _SEQUENCES),))
+
+
+@handles(next)
+def _next(ex: Executor, iterator: Any, default: Any = UNBOUND, /) -> Any:
+    """Only of an iterator that is dropped afterwards."""
+    if not generators.is_lazy(ex.resolve(iterator)):
+        raise unsupported(f"next of {attributes.describe(ex, iterator)}")
+    found = _fold_items(ex, iterator, () if default is UNBOUND else (default,), lambda _, item: (item,), stops=True)
+    return calls.call(ex, calls.polyfill(ex, polyfills.first), [found])
+
+
+@handles(str.join)
+def _join(ex: Executor, separator: Any, iterable: Any, /) -> Any:
+    parts = [ex.resolve(part) for item in iteration.unpack(ex, iterable) for part in (separator, item)]
+    if not (parts and all(map(text.is_string, parts))):
+        raise unsupported("joining nothing, or something that is not a string")
+    return text.formatted(ex, text.join, parts[1:])
 
 
 @handles(map)
@@ -212,13 +243,15 @@ def _tuple(ex: Executor, iterable: Any = (), /) -> tuple[Any, ...]:
     return source if type(source) is tuple else tuple(iteration.unpack(ex, source))
 
 
-def _fold_items(ex: Executor, iterable: Any, state: Any, step: Callable[[Any, Any], Any], *held: Any) -> Any:
+def _fold_items(
+    ex: Executor, iterable: Any, state: Any, step: Callable[[Any, Any], Any], *held: Any, stops: bool = False
+) -> Any:
     holder = Object(object)
     ex.store(holder, CONTENTS, state)
 
     def take(item: Any) -> bool:
         ex.store(holder, CONTENTS, step(ex.path.heap[holder, CONTENTS], item))
-        return False
+        return stops
 
     iteration.consume(ex, iterable, take, holder, *held)
     return ex.path.heap[holder, CONTENTS]

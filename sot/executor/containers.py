@@ -16,10 +16,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sot.executor import attributes, calls, merging, text
-from sot.executor.inputs import is_plain_data
+from sot.executor.inputs import MAX_UNPACKED, is_plain_data
 from sot.executor.paths import contents_by_object, references
 from sot.executor.values import CONTENTS, TWIN, Items, NamedTuple, Object, RealList, Text, Union, Unread
-from sot.guards.records import Kind
+from sot.guards.records import Kind, Origin
 from sot.ir import sizes
 from sot.ir.builder import NotConstant
 from sot.ir.graph import Value, is_operand, type_of
@@ -51,13 +51,20 @@ def original_content(ex: Executor, owner: Object, key: Any) -> Any:
     if owner not in ex.original_lists:
         real = origin.value
         lengths = set(ex.inputs.seen(origin, "length", len(real)))
-        if len(real) > _MAX_INPUT_LIST or len(lengths) > 1:
+        limit = _MAX_INPUT_LIST if real and _type_of_example(real[-1]) else MAX_UNPACKED
+        if len(real) > limit or len(lengths) > 1:
             ex.original_lists[owner] = _real_input(ex, owner)
         else:
             ex.guards.add(Kind.HAS_LENGTH, None, origin.register, len(real))
             items = (ex.inputs.unread(ex.guards.load(Kind.ITEM, origin, index)) for index in range(len(real)))
             ex.original_lists[owner] = Items(tuple(items), origin, is_modified=False)
     return ex.original_lists[owner]
+
+
+def long_tuple_item(ex: Executor, origin: Origin, index: Size) -> Any:
+    if isinstance(index, int) and -len(origin.value) <= index < len(origin.value):
+        return ex.inputs.unread(ex.guards.load(Kind.ITEM, origin, index))
+    return real_item(ex, RealList(ex.inputs.real(origin), _type_of_example(origin.value[-1])), index)
 
 
 def _type_of_example(item: Any) -> Any:
@@ -74,7 +81,10 @@ def _real_input(ex: Executor, owner: Object) -> RealList:
 def content(ex: Executor, owner: Object, key: Any) -> Any:
     if (owner, key) in ex.path.heap:
         return ex.path.heap[owner, key]
-    return original_content(ex, owner, key) if owner.origin else UNBOUND
+    if not owner.origin:
+        return UNBOUND
+    ex.inputs.note_access(owner, key, writes=False)
+    return original_content(ex, owner, key)
 
 
 def present(ex: Executor, value: Any) -> Any:
@@ -154,7 +164,7 @@ def _storable(ex: Executor, item: Any) -> Any:
             return library.call_returning_list(ex.g, _maker(item.cls), _storable(ex, item.items))
         case Text():
             return library.call_returning_list(ex.g, item.function, *_storable(ex, item.args))
-        case merging._Packed():
+        case merging.Packed():
             return _made_now(ex, item.cls, dict(zip(item.keys, item.values, strict=True)))
         case Object() if item.cls is list:
             return _keep_real(ex, item).value
@@ -221,8 +231,31 @@ def _twin(ex: Executor, owner: Object) -> Any:
     return ex.resolve(ex.path.heap.get((owner, TWIN), UNBOUND))
 
 
+def _presence(value: Any) -> Size:
+    """1 or 0."""
+    if not isinstance(value, Union):
+        return int(value is not UNBOUND)
+    places = (place for place, each in enumerate(value.alternatives) if each is UNBOUND)
+    distances = (sizes.maximum(value.tag - place, place - value.tag) for place in places)
+    return sizes.minimum(next(distances, 1), 1)
+
+
+def _check_order(ex: Executor, owner: Object, key: Any) -> None:
+    """A key that only some paths have added has its place already. It must not come after a later one."""
+    is_present = _presence(ex.path.heap.get((owner, key)))
+    if is_present == 1:
+        return
+    fields = _fields(ex, owner)
+    for later in list(fields)[list(fields).index(key) + 1 :]:
+        if later is not TWIN and not (owner.origin and present(ex, original_content(ex, owner, later)) is not UNBOUND):
+            ex.g.check(ex.g.compare(is_present, ">=", _presence(fields[later])), "keys are added in another order")
+
+
 def store_field(ex: Executor, owner: Object, key: Any, value: Any) -> None:
     """Sets an attribute of an instance or an item of a dict."""
+    _check_order(ex, owner, key)
+    if owner.origin:
+        ex.inputs.note_access(owner, key, writes=True)
     if (twin := _twin(ex, owner)) is not UNBOUND:
         store = operator.setitem if owner.cls is dict else object.__setattr__
         library.call_on_list(ex.g, store, twin, *_storable(ex, (key, value)))

@@ -36,7 +36,7 @@ def _run(ex: Executor, function: Function, flow: Flow, variables: list[Any]) -> 
 
 
 def start(ex: Executor, source: Generator | Deferred) -> Suspended:
-    iteration._check_unshared(ex, source)
+    iteration.check_unshared(ex, source)
     if isinstance(source, Deferred):
         source = Generator(calls.polyfill(ex, polyfills.LAZY[source.function]), source.args, ())
     flow = ex.sites.flow(source.function.code)

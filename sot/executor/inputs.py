@@ -23,6 +23,7 @@ from sot.ir.builder import Builder
 from sot.ir.graph import Value, is_array
 from sot.ir.sizes import INT64_MAX, INT64_MIN, Size, Symbol
 from sot.ir.types import DTYPES, INT, SCALAR_TYPES, ArrayType, ObjectType, Type, is_supported
+from sot.utils.errors import unsupported
 from sot.utils.settings import ENV_ALLOW_DYNAMIC_SHAPE, ENV_SPECIALIZED_DIM_NUMBERS
 
 History = dict[tuple[Any, ...], tuple[Any, ...]]
@@ -88,6 +89,7 @@ class Inputs:
         self._objects: dict[int, tuple[Origin, Any]] = {}
         self._holders: dict[Origin, Object] = {}
         self.deleted: set[tuple[Object, Any]] = set()  # Keys that some path has removed from a dict.
+        self._accesses: defaultdict[Any, dict[Object, bool]] = defaultdict(dict)
         self._real: dict[Origin, Value] = {}
         self._observed: History = {}
         self._symbols: dict[tuple[Any, ...], Symbol] = {}
@@ -148,7 +150,7 @@ class Inputs:
         value, cls = origin.value, type(origin.value)
         if cls is int:
             return self._integer(origin)
-        if _is_pinned(value):
+        if value is native.UNBOUND or _is_pinned(value):
             return self._pinned(origin)
         if cls in SCALAR_TYPES:
             self.guards.check_type(origin)
@@ -326,6 +328,18 @@ class Inputs:
                 self._builder.assume(margin if holds else shape[axis] - 1, ">=" if holds else "==")
             reach, previous = reach + magnitude * (shape[axis] - 1), magnitude
         return tuple(strides)
+
+    def note_access(self, owner: Object, key: Any, *, writes: bool) -> None:
+        """An item of a dict and an attribute of the same name are taken to be two things."""
+        accesses = self._accesses[key]
+        writes = accesses[owner] = writes or accesses.get(owner, False)
+        for other, is_written in accesses.items():
+            mapping, instance = (owner, other) if owner.cls is dict else (other, owner)
+            if (writes or is_written) and mapping.cls is dict and instance.cls.__dictoffset__:
+                assert mapping.origin and instance.origin
+                fields = self.guards.load(Kind.ATTRIBUTE, instance.origin, "__dict__")
+                if self.guards.check_whether_same(fields, mapping.origin):
+                    raise unsupported("an object is changed both directly and through its __dict__")
 
     def guard_distinct(self, written: set[Object]) -> None:
         """A write to one object was assumed not to show in the others."""

@@ -14,7 +14,7 @@ import numpy as np
 from sot.executor import attributes, builtins, calls, containers, generators, iteration, methods, operators, text
 from sot.executor.inputs import is_plain_data
 from sot.executor.paths import RETURNED
-from sot.executor.values import CONTENTS, Cursor, Function, Object, Super, Suspended, Unread, Zipped
+from sot.executor.values import CONTENTS, Cursor, Deferred, Function, Object, Super, Suspended, Unread, Zipped
 from sot.frontend.instructions import Action
 from sot.guards.records import Kind
 from sot.native import UNBOUND
@@ -358,7 +358,14 @@ def set_function_parts(ex: Executor, flags: int) -> None:
 @handles
 def get_iter(ex: Executor, _: None) -> None:
     source = ex.resolve(ex.path.stack.pop())
-    if generators.is_lazy(source):
+    if isinstance(source, Object) and (method := attributes.special_method(ex, source, "__iter__")):
+        source = ex.resolve(calls.call(ex, method, []))
+        if not generators.is_lazy(source):
+            raise unsupported("__iter__ returns neither a generator nor the iterator of a sequence")
+    if isinstance(source, Deferred) and source.function is iter:
+        iteration.check_unshared(ex, source)
+        source = source.args[0]
+    elif generators.is_lazy(source):
         source = generators.start(ex, source)
     _push(ex, source if isinstance(source, Suspended) else iteration.cursor_over(ex, source))
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sot.executor import attributes, calls, containers, iteration, polyfills, text
+from sot.executor import attributes, calls, containers, iteration, polyfills, temporaries, text
 from sot.executor.values import (
     CONTENTS,
     DICT_VIEWS,
@@ -205,7 +205,8 @@ def apply(ex: Executor, function: Any, args: Sequence[Any], *, resumable: bool =
             return _on_sequences(ex, function, *operands)
     if not has_numpy and any(isinstance(each, Range | bytes) for each in operands):
         raise _unsupported_operands(ex, SPECIAL_METHODS[function], operands)
-    return calls.call_library(ex, function, operands)
+    updated = temporaries.update(ex, IN_PLACE[function], *operands) if function in IN_PLACE else None
+    return updated or calls.call_library(ex, function, operands)
 
 
 def length(ex: Executor, value: Any) -> Size:
@@ -225,6 +226,8 @@ def length(ex: Executor, value: Any) -> Size:
             return length(ex, value.args[0])
         case Value() if is_array(value) and value.array.rank:
             return value.array.shape[0]
+        case Object(origin=origin) if origin and value.cls is tuple:
+            return len(origin.value)
         case Object() if value.cls is list:
             return containers.list_length(ex, value)
         case Object() if value.cls in (dict, set):
@@ -334,6 +337,8 @@ def getitem(ex: Executor, container: Any, key: Any, *, resumable: bool = False) 
         case Range() if is_integer(key := ex.resolve(key)):
             position = indexing.resolve_index(ex.g, as_size(ex.g, key), iteration.range_length(ex, container))
             return container.start + container.step * position
+        case Object(origin=origin) if origin and container.cls is tuple:
+            return containers.long_tuple_item(ex, origin, as_size(ex.g, ex.resolve(key)))
         case Object() if container.cls is list:
             return containers.list_item(ex, container, key)
         case Object() if container.cls is dict:

@@ -38,7 +38,7 @@ def enumerated(iterable: Iterable[Any], index: int) -> Iterator[Any]:
 
 
 LAZY_ENUMERATE = functools.partial(enumerate)  # Of something lazy, which a cursor cannot index.
-LAZY: dict[Any, Any] = {map: mapped, filter: filtered, LAZY_ENUMERATE: enumerated}
+LAZY: dict[Any, Any] = {iter: items_of, map: mapped, filter: filtered, LAZY_ENUMERATE: enumerated}
 
 
 def add_to_sum(state: tuple[Any, Any], item: Any) -> tuple[Any, Any]:

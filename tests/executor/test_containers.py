@@ -81,7 +81,7 @@ def missing_key(table, x):
 @case({1: "int"}, ramp(6))
 def equal_keys(table, x):
     table[True] = x + 1
-    return {0.0: 1, False: 2, (1, "a"): 3}, table[1.0]
+    return {0.0: 1, False: 2, (1, "a"): 3}, table[1.0]  # noqa: F601
 
 
 @case({"W0": ramp(6), "W1": ramp(6) + 1, "b0": 1.0, "b1": 2.0}, ramp(6))
@@ -180,7 +180,7 @@ def iteration_builtins(x):
 
 @case(breaks=None)
 def strict_zip_of_unequal_lengths(x):
-    for a, b in zip(x, x[1:], strict=True):
+    for a, b in zip(x, x[2:], strict=True):
         x[0] += a * b
 
 
@@ -326,6 +326,80 @@ def other_collections(totals, recent, x):
         totals["sum"] += value
         recent.append(value)
     return list(recent)
+
+
+@case(LONG)
+def keys_come_and_go(x):
+    table = {"count": 0}
+    for value in x:
+        if value > 0:
+            table["count"] += 1
+            table["last"] = value
+        else:
+            table.pop("last", None)
+    return table
+
+
+@case(LONG)
+def record_is_shared_by_many_entries(x):
+    history, entry = [], {"value": 0.0}
+    for value in x:
+        if value > 5:
+            history.append(entry)
+        entry["value"] = value
+    return history, entry
+
+
+@case({}, LONG)
+def keys_keep_their_order(table, x):
+    for value in x:
+        table["positive" if value > 0 else "negative"] = value
+
+
+@case({}, LONG)
+def keys_are_first_set_in_a_loop(table, x):
+    for value in x:
+        table["a"], table["b"] = value, -value
+
+
+@case(breaks=None)
+def kept_iterator_remembers_the_length(x):
+    items = [x + 1, 2]
+    backwards = reversed(items)
+    items.append(3)
+    return list(backwards), type(reversed(items)), type(reversed(range(2)))
+
+
+@case(breaks=None)
+def kept_iterator_sees_the_dict_grow(x):
+    table = {"a": x + 1}
+    numbered = enumerate(table)
+    table["b"] = 3
+    return list(numbered)
+
+
+@case(tuple(map(float, range(100))), np.int64(7), ramp(6))
+def long_tuple(numbers, index, x):
+    return x * numbers[3] + numbers[index], len(numbers)
+
+
+@case([Record(i, ramp(6)) for i in range(20)], ramp(6))
+def many_objects(layers, x):
+    for layer in layers:
+        x = x * 0.5 + layer.value
+    return x
+
+
+@case([ramp(3)] * 20)
+def long_list_of_one_array(arrays):
+    for array in arrays:
+        array += arrays[0]
+    return arrays[3] * 2
+
+
+@case()
+def joined_text(x):
+    return ", ".join(f"{value:.1f}" for value in x[:3]), "".join(["a"])
 
 
 test_matches_python = case.as_test()

@@ -165,4 +165,46 @@ def delegation(x):
     return sum(delegating(x + 1))
 
 
+class Doubling:
+    def __init__(self, x):
+        self.x = x
+
+    def __iter__(self):
+        for value in self.x:
+            yield value * 2
+
+
+class Wrapping(Doubling):
+    def __iter__(self):
+        return iter(self.x)
+
+
+@case(Doubling(LONG), Wrapping([1.0, LONG]))
+def iterable_objects(doubling, wrapping):
+    total = 0.0
+    for value in doubling:
+        total += value
+    for value in wrapping:
+        total += value
+    return total
+
+
+@case(LONG)
+def first_match(x):
+    return next(v for v in x if v > 10), next((v for v in x if v > 99), None), next(iter(x))
+
+
+@case(LONG, breaks=None)
+def no_match(x):
+    x += 1
+    return next(v for v in x if v > 99)
+
+
+@case(breaks=None)
+def explicit_iterator(x):
+    values = iter(x + 1)
+    first = next(values)
+    return first, [pair for pair in zip(values, values, strict=False)], list(values)  # noqa: C416
+
+
 test_matches_python = case.as_test()

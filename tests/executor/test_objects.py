@@ -383,6 +383,24 @@ def cyclic_objects(x):
     return first, [second, second]
 
 
+@case(Layer(1.0), ramp(6), breaks=None)
+def attribute_and_its_dict(layer, x):
+    fields = vars(layer)
+    layer.w = x + 1
+    seen = fields["w"]
+    fields["w"] = 2
+    return seen, layer.w
+
+
+class Answer(enum.StrEnum):
+    YES = "yes"
+
+
+@case(Answer.YES, Level.LOW, ramp(6), breaks=None)
+def enums_that_are_also_values(answer, level, x):
+    return x * level, x[level], answer == "yes", f"{answer}", {"yes": 1}[answer], answer.upper(), Answer("yes")
+
+
 test_matches_python = case.as_test()
 
 
