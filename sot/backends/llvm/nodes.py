@@ -5,11 +5,10 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-import numpy as np
-
 from sot.backends.llvm import launch, memory
 from sot.backends.llvm.boxing import RECORD, Boxer
 from sot.backends.llvm.frame import OFFSETS, RUN, Frame, Reference
+from sot.backends.llvm.gufuncs import run_gufunc
 from sot.backends.llvm.lanes import BOOL, WORD, Vector, each_part
 from sot.backends.llvm.nest_builder import byte_offset
 from sot.backends.llvm.text import COLD
@@ -19,7 +18,7 @@ from sot.ir.aliasing import root_of
 from sot.ir.graph import Check, CheckIndex, Compare, Node, Value, is_array, nodes
 from sot.ir.sizes import Expr
 from sot.ir.types import ArrayType, ScalarType
-from sot.ops import elementwise as ew
+from sot.ops.linalg import Factorise
 from sot.ops.primitives import (
     Allocate,
     Call,
@@ -61,8 +60,8 @@ class NodeEmitter:
         match op:
             case Allocate():
                 launch.allocate_result(frame, node, zeroed=op.zeroed)
-            case MatrixProduct():
-                self._matrix_product(node)
+            case MatrixProduct() | Factorise():
+                run_gufunc(frame, node)
             case Call():
                 self._call(node)
             case Unbox():
@@ -158,30 +157,6 @@ class NodeEmitter:
         tree = module.metadata('!{!"arrays"}')
         kind = module.metadata(f'!{{!"class{number}", {tree}, i64 0}}')
         return f", !tbaa {module.metadata(f'!{{{kind}, {kind}, i64 0}}')}"
-
-    def _matrix_product(self, node: Node) -> None:
-        frame, code = self.frame, self.code
-        frame.check_faults()
-        launch.allocate_result(frame, node)
-        assert node.result
-        arrays = [array_operand(node), array_operand(node, 1), node.result]
-        kinds = [each.array for each in arrays]
-        batch = kinds[2].shape[0] if kinds[2].rank == 3 else 1
-        extents = [batch, *kinds[0].shape[-2:], kinds[1].shape[-1]]
-        strides = [kind.strides[0] if kind.rank == 3 else 0 for kind in kinds] + [
-            each for kind in kinds for each in kind.strides[-2:]
-        ]
-        loop = ew.find_inner_loop(np.matmul, "{0}{0}->{0}".format(kinds[2].dtype.char))
-        assert loop
-        work = frame.size(kinds[2].size * kinds[0].shape[-1] // 16)
-        with code.when(code.compare("sgt", work, 20_000)):
-            code.call("i64", "sot_poll", RUN)  # Lets other threads run.
-        code.call("i64", "sot_take_faults")
-        pointers = [frame.reference(each).address for each in arrays]
-        call_inner_loop(code, loop, pointers, [*map(frame.size, extents)], [*map(frame.size, strides)])
-        frame.burn(code.add(work, 100))
-        frame.watch(node)
-        frame.check_faults(read_flags=True)
 
     def _call(self, node: Node) -> None:
         frame, code = self.frame, self.code
