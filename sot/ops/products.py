@@ -12,7 +12,7 @@ from sot.ir.builder import Builder
 from sot.ir.graph import Value
 from sot.ir.types import ArrayType, DType
 from sot.ops import elementwise as ew
-from sot.ops.arguments import as_dtype, need_array, shape_of
+from sot.ops.arguments import as_dtype, is_python_number, need_array, shape_of
 from sot.ops.casts import cast
 from sot.ops.creation import array, as_array, as_operand
 from sot.ops.indexing import whole, window
@@ -83,6 +83,8 @@ def dot(g: Builder, a: Any, b: Any) -> Value:
 
 
 def outer_ufunc(g: Builder, ufunc: np.ufunc, a: Any, b: Any, /) -> Value:
+    if is_python_number(a) or is_python_number(b):
+        raise NotNative("whether outer treats a Python number as weak depends on the version of NumPy")
     left, right = as_array(g, as_operand(g, a)), as_array(g, as_operand(g, b))
     if ufunc.nin != 2 or ufunc.nout != 1 or ufunc.signature:
         raise NotNative("outer needs an elementwise function of two operands")

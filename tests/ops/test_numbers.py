@@ -3,6 +3,8 @@ import math
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from programs import check_lines
 
 from sot.ops.registry import FUNCTIONS
@@ -96,3 +98,19 @@ def test_numbers_of_operands():
 
 def test_constants_too_large_for_a_float():
     check_lines(["math.atan2(a, 10**400)", "a * 10**400", "complex(a, 10**400)", "np.float64(a) * 10**400"], (1.5,))
+
+
+def _combinations(operands):
+    binary = st.sampled_from(["+", "-", "*", "//", "%", "&", "|", "^", ">>", "<", "==", ">="])
+    unary = st.sampled_from(["(-{})", "abs({})", "({} << 3)", "({} ** 2)", "(1 << {} % 66)", "(~+{})"])
+    return st.builds("({} {} {})".format, operands, binary, operands) | st.builds(str.format, unary, operands)
+
+
+leaves = st.sampled_from(["a", "b", "a", "b", "c[0].item()", "0", "1", "(-1)", "3", "8", "(-5)", "(2**62)"])
+ints = st.sampled_from(INTS[:-1]) | st.integers(-9, 9)
+
+
+@given(st.recursive(leaves, _combinations, max_leaves=7), st.lists(st.tuples(ints, ints, ints), min_size=5, max_size=8))
+def test_int_expressions(line, values):
+    calls = [(a, b, np.array([c])) for a, b, c in [(2, 3, 4), *values]]
+    check_lines([line], *calls, native=False, breaks=None)

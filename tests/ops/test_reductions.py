@@ -126,7 +126,7 @@ def test_forms_of_products(size):
         a.dot(b), a.T @ a, a.T @ b.T, a[0] @ b[:, 0], 2 * a @ b[0], a @ b[:, :1], a[:1] @ b
         np.dot(a, 2), a @ list(b[0, :])
         np.outer(a[0], b[1]), np.outer(a[:2], b[0, 0]), np.subtract.outer(a[0], b.T), np.add.outer(1, a[0] > 0)
-        np.outer(a[0, ::2], [1, 2]), np.add.outer(a.T, b[0]), np.add.outer(a[0, 0], 2)
+        np.outer(a[0, ::2], [1, 2]), np.add.outer(a.T, b[0]), np.add.outer(a.astype("f"), 2.0)
         np.matmul(a, b, out=a)
         b @= a
         np.dot(a, a, b)

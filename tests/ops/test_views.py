@@ -171,3 +171,11 @@ def test_creation():
 def test_vectors_that_cross():
     """NumPy makes no copy for these, and reads an element that it has just written."""
     check_lines(["a[2] = a[:, 3]", "a[:, 3] = a[2]", "a[0, ::2] = a[0, :3]"], (ramp(5, 5),), alone=True)
+
+
+@pytest.mark.parametrize("step", [1, 2, -1, -3])
+def test_bounds_that_depend_on_data(step):
+    bounds = [-(2**63), -7, -5, -1, 0, 2, 5, 7, 2**63 - 1]
+    calls = [(ramp(n), np.array([start, stop])) for n in (5, 6) for start in bounds for stop in bounds]
+    view = f"a[b[0] : b[1] : {step}]"
+    check_lines([f"{view}, {view}.sum(), a[b[0] :: {step}] + 1", f"{view} += 1"], *calls)
