@@ -159,7 +159,7 @@ def test_lists_that_a_call_changes():
 def test_errors_and_changing_results():
     singular = np.zeros((4, 4)), np.array([0, 1, 9, 2])
     lines = ["np.linalg.inv(a)", "a[0] = 1; a[b] = 2", "np.random.rand(); a[b]", "np.random.normal(0, a[0, 0] - 1)"]
-    check_lines(lines, CALLS[0], singular, CALLS[0])
+    check_lines(lines, CALLS[0], singular, CALLS[0], ulps=SUMS)
     rotation = np.array([[0.0, 1], [-1, 0]])
     check_lines(["np.linalg.eigvals(a) * 2"], *[(np.eye(2),), (rotation,)] * 20, ulps=4, native=False, breaks=None)
 
