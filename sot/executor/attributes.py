@@ -61,7 +61,7 @@ _CLASSES: dict[type, type] = {
     Partial: functools.partial, Suspended: GeneratorType,
 }  # fmt: skip
 _WITH_CONSTANT_ATTRIBUTES = (np.dtype, np.finfo, np.iinfo, np.ufunc)
-EMPTY: dict[type, Any] = {type(each): each for each in ([], (), range(0), "", np.empty(0))}
+_EMPTY: dict[type, Any] = {type(each): each for each in ([], (), range(0), "", np.empty(0))}
 _WITH_PLAIN_ACCESS = (SimpleNamespace, functools.partial, tuple, list, dict, set)
 
 
@@ -70,7 +70,7 @@ def _iterator_class(ex: Executor, deferred: Deferred) -> type:
     if function in DICT_VIEWS:
         return type(function({}))
     if function in (reversed, iter):
-        return type(function(EMPTY[class_of(ex, deferred.args[0])]))
+        return type(function(_EMPTY[class_of(ex, deferred.args[0])]))
     assert isinstance(function, type)
     return function
 
@@ -104,6 +104,13 @@ def _class_origin(ex: Executor, cls: type, name: str) -> Origin:
 
 def is_builtin(cls: type) -> bool:
     return bool(cls.__flags__ & _IMMUTABLE_TYPE)
+
+
+def bases_of(ex: Executor, cls: type) -> tuple[type, ...]:
+    """The method resolution order, guarded."""
+    if not is_builtin(cls):
+        ex.guards.check_whether_is(ex.guards.load(Kind.ATTRIBUTE, ex.guards.constant(cls), "__mro__"), cls.__mro__)
+    return cls.__mro__
 
 
 def _written_in_class(ex: Executor, cls: type, name: str) -> bool:
@@ -254,9 +261,10 @@ def _from_class(ex: Executor, cls: type, name: str) -> Any:
 def _from_super(ex: Executor, proxy: Super, name: str) -> Any:
     receiver = ex.resolve(proxy.receiver)
     cls = receiver if isinstance(receiver, type) else class_of(ex, receiver)
-    if proxy.after not in cls.__mro__:
+    bases = bases_of(ex, cls)
+    if proxy.after not in bases:
         raise raises("super() is given an unrelated object")
-    for base in cls.__mro__[cls.__mro__.index(proxy.after) + 1 :]:
+    for base in bases[bases.index(proxy.after) + 1 :]:
         if name in vars(base) if is_builtin(base) else _own_in_class(ex, base, name) is not UNBOUND:
             found = class_attribute(ex, base, name)
             return _bind(ex, found, None if isinstance(receiver, type) else receiver, cls, resumable=False)

@@ -67,6 +67,7 @@ HANDLERS |= {
     operator.is_not: lambda ex, first, second, /: numbers.negate(ex.g, operators.identical(ex, first, second)),
     operator.getitem: lambda ex, container, key, /: operators.getitem(ex, container, key),
     operator.setitem: lambda ex, container, key, value, /: operators.setitem(ex, container, key, value),
+    operator.delitem: lambda ex, container, key, /: containers.delete_item(ex, ex.resolve(container), key),
     contains: lambda ex, item, container, /: operators.contains(ex, item, container),
     type: lambda ex, value, /: attributes.class_of(ex, value),
     str: lambda ex, value="", /: text.formatted(ex, str, [value]),
@@ -209,6 +210,7 @@ def _isinstance(ex: Executor, value: Any, classinfo: Any, /) -> bool:
     lookup = None if attributes.is_builtin(cls) else attributes.class_attribute(ex, cls, "__getattribute__")
     if cls in weakref.ProxyTypes or isinstance(lookup, Function) or not attributes.inherits(ex, cls, "__class__"):
         raise unsupported(f"{cls.__name__} overrides __class__")
+    attributes.bases_of(ex, cls)
     return issubclass(cls, _classes(ex, classinfo))
 
 

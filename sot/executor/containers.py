@@ -7,7 +7,6 @@ reads and changes in place. Keys of dicts and members of sets must be constants.
 from __future__ import annotations
 
 import enum
-import functools
 import operator
 from collections.abc import Iterable, Sequence
 from types import CellType
@@ -15,10 +14,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sot.executor import attributes, calls, merging, text
+from sot.executor import attributes, calls, realising, text
 from sot.executor.inputs import MAX_UNPACKED, is_plain_data
-from sot.executor.paths import contents_by_object, references
-from sot.executor.values import CONTENTS, TWIN, Items, NamedTuple, Object, RealList, Text, Union, Unread
+from sot.executor.paths import references
+from sot.executor.values import CONTENTS, TWIN, Items, Object, RealList, Union, Unread
 from sot.guards.records import Kind, Origin
 from sot.ir import sizes
 from sot.ir.builder import NotConstant
@@ -53,7 +52,7 @@ def original_content(ex: Executor, owner: Object, key: Any) -> Any:
         lengths = set(ex.inputs.seen(origin, "length", len(real)))
         limit = _MAX_INPUT_LIST if real and _type_of_example(real[-1]) else MAX_UNPACKED
         if len(real) > limit or len(lengths) > 1:
-            ex.original_lists[owner] = _real_input(ex, owner)
+            ex.original_lists[owner] = real_input(ex, owner)
         else:
             ex.guards.add(Kind.HAS_LENGTH, None, origin.register, len(real))
             items = (ex.inputs.unread(ex.guards.load(Kind.ITEM, origin, index)) for index in range(len(real)))
@@ -72,7 +71,7 @@ def _type_of_example(item: Any) -> Any:
     return kinds if kinds and all(kinds) else library.type_of_example(item)
 
 
-def _real_input(ex: Executor, owner: Object) -> RealList:
+def real_input(ex: Executor, owner: Object) -> RealList:
     assert owner.origin
     real = owner.origin.value
     return RealList(ex.inputs.real(owner.origin), _type_of_example(real[-1]) if real else None)
@@ -115,87 +114,19 @@ def item_type(ex: Executor, item: Any) -> Any:
     return type_of(item) if is_operand(item) else None
 
 
-def as_one_type(kind: Any) -> Type | None:
+def as_one_type(kind: Type | tuple[Any, ...] | None) -> Type | None:
     """What NumPy would take an item for."""
     if not isinstance(kind, tuple):
-        return kind  # type: ignore[no-any-return]
-    parts = [as_one_type(part) for part in kind]
-    if not all(isinstance(part, ScalarType | ArrayType) for part in parts):
+        return kind
+    parts = [part for part in map(as_one_type, kind) if isinstance(part, ScalarType | ArrayType)]
+    if len(parts) < len(kind):
         return None
-    dtype = np.result_type(*(getattr(part, "dtype") for part in parts))  # noqa: B009
-    return ArrayType.dense(dtype, (len(parts), *getattr(parts[0], "shape", ())))
+    inner = parts[0].shape if isinstance(parts[0], ArrayType) else ()
+    return ArrayType.dense(np.result_type(*(part.dtype for part in parts)), (len(parts), *inner))
 
 
-def _new_instance(cls: type[object], fields: tuple[tuple[str, Any], ...]) -> Any:
-    instance: Any = cls.__new__(cls)
-    for name, value in fields:
-        object.__setattr__(instance, name, value)
-    return instance
-
-
-@functools.cache
-def _maker(cls: type) -> Any:
-    return functools.partial(tuple.__new__ if issubclass(cls, tuple) else _new_instance, cls)
-
-
-def _made_now(ex: Executor, cls: type, fields: dict[Any, Any]) -> Value:
-    if cls is list:
-        return _as_real(ex, fields[CONTENTS]).value
-    if cls in (set, CellType):
-        raise BreakGraphError(Reason.UNSUPPORTED_VALUE, f"a list of varying length holds a {cls.__name__}")
-    bound = {key: value for key, value in fields.items() if present(ex, value) is not UNBOUND}
-    if TWIN in bound:
-        twin: Value = ex.resolve(bound[TWIN])
-        return twin
-    return library.call_returning_list(ex.g, dict if cls is dict else _maker(cls), _storable(ex, tuple(bound.items())))
-
-
-def _fields(ex: Executor, owner: Object) -> dict[Any, Any]:
+def fields_of(ex: Executor, owner: Object) -> dict[Any, Any]:
     return {key: value for (each, key), value in ex.path.heap.items() if each is owner}
-
-
-def _storable(ex: Executor, item: Any) -> Any:
-    """What can be put in a real list. New objects in it become real, and are changed in place from then on."""
-    item = ex.resolve(item)
-    match item:
-        case tuple():
-            return tuple(_storable(ex, part) for part in item)
-        case NamedTuple():
-            return library.call_returning_list(ex.g, _maker(item.cls), _storable(ex, item.items))
-        case Text():
-            return library.call_returning_list(ex.g, item.function, *_storable(ex, item.args))
-        case merging.Packed():
-            return _made_now(ex, item.cls, dict(zip(item.keys, item.values, strict=True)))
-        case Object() if item.cls is list:
-            return _keep_real(ex, item).value
-        case Object(origin=origin) if origin:
-            return ex.inputs.real(origin)
-        case Object():
-            _check_acyclic(ex, item)
-            twin = _made_now(ex, item.cls, _fields(ex, item))
-            ex.store(item, TWIN, twin)
-            return twin
-    if is_operand(item) or item is None or type(item) is str:
-        return item
-    raise BreakGraphError(Reason.UNSUPPORTED_VALUE, f"a list of varying length holds {attributes.describe(ex, item)}")
-
-
-def _check_acyclic(ex: Executor, owner: Object) -> None:
-    contents = contents_by_object(ex.path.heap)
-    if any(each is owner for each in references(contents.get(owner, {}).values(), contents)):
-        raise BreakGraphError(Reason.UNSUPPORTED_VALUE, "an object in a list of varying length refers to itself")
-
-
-def _as_real(ex: Executor, contents: Items | RealList) -> RealList:
-    if isinstance(contents, RealList):
-        return contents
-    item = item_type(ex, contents.values[-1]) if contents.values else None
-    if contents.origin is None:
-        return RealList(library.call_returning_list(ex.g, list, _storable(ex, contents.values)), item)
-    real = ex.inputs.real(contents.origin)
-    if contents.is_modified:
-        library.call_on_list(ex.g, operator.setitem, real, slice(None), _storable(ex, contents.values))
-    return RealList(real, item)
 
 
 def make_real(ex: Executor, contents: Items | RealList) -> RealList:
@@ -207,28 +138,7 @@ def make_real(ex: Executor, contents: Items | RealList) -> RealList:
             raise BreakGraphError(
                 Reason.UNSUPPORTED_VALUE, "a list of varying length holds shared objects, or values of varying type"
             )
-    return _as_real(ex, contents)
-
-
-def _keep_real(ex: Executor, owner: Object) -> RealList:
-    """From here on the list is changed in place."""
-    if owner.origin and (owner, CONTENTS) not in ex.path.heap and owner not in ex.original_lists:
-        ex.original_lists[owner] = _real_input(ex, owner)
-    _check_acyclic(ex, owner)
-    contents = _as_real(ex, content(ex, owner, CONTENTS))
-    ex.store(owner, CONTENTS, contents)
-    return contents
-
-
-def change_real(ex: Executor, owner: Object, function: Any, *arguments: Any, item: Any = None) -> None:
-    stored = _storable(ex, arguments)
-    contents = _keep_real(ex, owner)
-    library.call_on_list(ex.g, function, contents.value, *stored)
-    ex.store(owner, CONTENTS, RealList(contents.value, item_type(ex, item) or contents.item))
-
-
-def _twin(ex: Executor, owner: Object) -> Any:
-    return ex.resolve(ex.path.heap.get((owner, TWIN), UNBOUND))
+    return realising.as_real(ex, contents)
 
 
 def _presence(value: Any) -> Size:
@@ -245,7 +155,7 @@ def _check_order(ex: Executor, owner: Object, key: Any) -> None:
     is_present = _presence(ex.path.heap.get((owner, key)))
     if is_present == 1:
         return
-    fields = _fields(ex, owner)
+    fields = fields_of(ex, owner)
     for later in list(fields)[list(fields).index(key) + 1 :]:
         if later is not TWIN and not (owner.origin and present(ex, original_content(ex, owner, later)) is not UNBOUND):
             ex.g.check(ex.g.compare(is_present, ">=", _presence(fields[later])), "keys are added in another order")
@@ -256,9 +166,7 @@ def store_field(ex: Executor, owner: Object, key: Any, value: Any) -> None:
     _check_order(ex, owner, key)
     if owner.origin:
         ex.inputs.note_access(owner, key, writes=True)
-    if (twin := _twin(ex, owner)) is not UNBOUND:
-        store = operator.setitem if owner.cls is dict else object.__setattr__
-        library.call_on_list(ex.g, store, twin, *_storable(ex, (key, value)))
+    realising.write_through(ex, owner, key, value)
     ex.store(owner, key, value)
 
 
@@ -278,7 +186,7 @@ def append(ex: Executor, owner: Object, item: Any) -> None:
     if isinstance(ex.path.heap.get((owner, CONTENTS)), Items):
         set_items(ex, owner, [*known_items(ex, owner), item])
     else:
-        change_real(ex, owner, list.append, item, item=ex.resolve(item))
+        realising.change_real(ex, owner, list.append, item, item=ex.resolve(item))
 
 
 def list_length(ex: Executor, owner: Object) -> Size:
@@ -339,7 +247,7 @@ def list_item(ex: Executor, owner: Object, index: Any) -> Any:
             if contents.is_modified or not owner.origin or len(set(map(type, owner.origin.value))) > 1:
                 raise
             ex.request_unrolling(error.size)
-            contents = _real_input(ex, owner)
+            contents = real_input(ex, owner)
         else:
             return new_list(ex, found) if isinstance(index, slice) else found
     if isinstance(index, slice):
@@ -361,7 +269,7 @@ def set_list_item(ex: Executor, owner: Object, index: Any, value: Any) -> None:
             return
         assert isinstance(position, Expr)
         ex.request_unrolling(position)
-    change_real(ex, owner, operator.setitem, position, value, item=ex.resolve(value))
+    realising.change_real(ex, owner, operator.setitem, position, value, item=ex.resolve(value))
 
 
 def constant_key(ex: Executor, key: Any) -> Any:
@@ -402,7 +310,7 @@ def dict_items(ex: Executor, owner: Any) -> dict[Any, Any]:
         if len(keys) > MAX_LIST or not all(map(_is_guardable, keys)):
             raise unsupported("the dict is large, or its keys are not strings, ints or enum members")
         ex.guards.add(Kind.HAS_KEYS, keys, owner.origin.register)
-    written = (key for key in _fields(ex, owner) if key is not TWIN)
+    written = (key for key in fields_of(ex, owner) if key is not TWIN)
     items = {key: dict_value(ex, owner, key) for key in (*keys, *written)}
     return {key: value for key, value in items.items() if value is not UNBOUND}
 
@@ -412,7 +320,7 @@ def delete_item(ex: Executor, owner: Any, key: Any) -> None:
         items = known_items(ex, owner)
         calls.fold(operator.delitem, [items, constant_index(ex, key)])
         set_items(ex, owner, items)
-    elif is_a(owner, dict) and _twin(ex, owner) is UNBOUND:
+    elif is_a(owner, dict) and realising.twin_of(ex, owner) is UNBOUND:
         if dict_value(ex, owner, key) is UNBOUND:
             raise raises("the key is missing")
         slot = (owner, constant_key(ex, key))

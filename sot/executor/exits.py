@@ -83,6 +83,14 @@ def _resume_generator(flow: Flow, position: int, point: native.Point, owner: Fun
     return function(native.Continuation(point, True, owner, *slots))
 
 
+def _attempt(function: Any, *args: Any) -> Any:
+    """Every alternative of a union is made, and those not chosen have arbitrary parts, which may not fit."""
+    try:
+        return function(*args)
+    except (TypeError, ValueError, IndexError, AttributeError, OverflowError):
+        return None
+
+
 def _twin_or(twin: Any, new: Any) -> Any:
     return new if twin is native.UNBOUND else twin
 
@@ -119,7 +127,8 @@ class Rebuilder:
         self._inputs, self._sites = inputs, sites
         self._contents = contents_by_object(heap)
         self._made: dict[int, tuple[Any, Recipe]] = {}
-        self._unfilled = [owner for owner in self._contents if owner.origin]
+        self._is_optional = False  # Within an alternative of a union.
+        self._unfilled = [(owner, False) for owner in self._contents if owner.origin]
 
     def returning(self, result: Any, location: Location) -> Snapshot:
         return self._finish(self._recipe(result), location, is_return=True)
@@ -151,7 +160,8 @@ class Rebuilder:
         writes: list[Recipe] = []
         while self._unfilled:
             # What an object refers to is filled first, because an iterator may be made over it.
-            writes[:0] = self._fill(self._unfilled.pop(0))
+            owner, self._is_optional = self._unfilled.pop(0)
+            writes[:0] = self._fill(owner)
         recipe = Sequence((*writes, result)) if writes else result
         return Snapshot(recipe, recipes.operands(recipe), location, is_return)
 
@@ -175,7 +185,16 @@ class Rebuilder:
         return writes
 
     def _call(self, function: Any, *arguments: Any) -> Call:
-        return Call(function, tuple(map(self._recipe, arguments)))
+        parts = tuple(map(self._recipe, arguments))
+        return Call(_attempt, (Constant(function), *parts)) if self._is_optional else Call(function, parts)
+
+    def _select(self, union: Union) -> Recipe:
+        if self._is_optional:
+            return self._call(operator.getitem, union.alternatives, union.tag)
+        self._is_optional = True
+        alternatives = tuple(map(self._recipe, union.alternatives))
+        self._is_optional = False
+        return Select((self._recipe(union.tag), *alternatives))
 
     def _recipe(self, value: Any) -> Recipe:
         if id(value) not in self._made:
@@ -200,7 +219,7 @@ class Rebuilder:
             case slice() | Range():
                 return self._call(slice if isinstance(value, slice) else range, value.start, value.stop, value.step)
             case Union():
-                return Select(tuple(map(self._recipe, (value.tag, *value.alternatives))))
+                return self._select(value)
             case Object():
                 return self._new_object(value)
             case Function():
@@ -239,7 +258,7 @@ class Rebuilder:
             return Boxed(contents.value)
         if isinstance(twin, Value):
             return Boxed(twin)
-        self._unfilled.append(value)
+        self._unfilled.append((value, self._is_optional))
         is_container = value.cls in (list, dict, set, CellType)
         new = self._call(value.cls) if is_container else self._call(value.cls.__new__, value.cls)
         return Call(_twin_or, (self._recipe(twin), new)) if isinstance(twin, Union) else new

@@ -7,7 +7,7 @@ import dataclasses
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from sot.executor import attributes, calls, containers, iteration, operators
+from sot.executor import attributes, calls, containers, iteration, operators, realising
 from sot.executor.handlers import HANDLERS, handles
 from sot.executor.values import CONTENTS, DICT_VIEWS, Deferred, Items, NamedTuple, Object, RealList
 from sot.frontend.instructions import merge_keywords
@@ -53,13 +53,13 @@ def _copy_list(ex: Executor, iterable: Any) -> Object:
 def _extend(ex: Executor, owner: Any, iterable: Any, /) -> None:
     target, source = _receiver(ex, owner, list), ex.resolve(iterable)
     if containers.is_a(source, list) and isinstance(containers.content(ex, source, CONTENTS), RealList):
-        containers.change_real(ex, target, list.extend, source)
+        realising.change_real(ex, target, list.extend, source)
         return
     items = iteration.unpack(ex, source)
     if isinstance(ex.path.heap.get((target, CONTENTS)), Items):
         containers.set_items(ex, target, containers.known_items(ex, target) + items)
     else:
-        containers.change_real(ex, target, list.extend, tuple(items), item=items[-1] if items else None)
+        realising.change_real(ex, target, list.extend, tuple(items), item=items[-1] if items else None)
 
 
 def _on_known_items(method: Any, positions: int) -> None:

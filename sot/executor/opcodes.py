@@ -14,7 +14,7 @@ import numpy as np
 from sot.executor import attributes, builtins, calls, containers, generators, iteration, methods, operators, text
 from sot.executor.inputs import is_plain_data
 from sot.executor.paths import RETURNED
-from sot.executor.values import CONTENTS, Cursor, Deferred, Function, Object, Super, Suspended, Unread, Zipped
+from sot.executor.values import CONTENTS, Cursor, Deferred, Function, Method, Object, Super, Suspended, Unread, Zipped
 from sot.frontend.instructions import Action
 from sot.guards.records import Kind
 from sot.native import UNBOUND
@@ -175,6 +175,14 @@ def load_super_attr(ex: Executor, name: str) -> None:
 @handles
 def load_special(ex: Executor, name: str) -> None:
     _push(ex, attributes.context_method(ex, ex.resolve(ex.path.stack.pop()), name))
+
+
+@handles
+def split_method(ex: Executor, _: None) -> None:
+    """As CPython does, which shows in the messages of its errors."""
+    for each in ex.path.stack[-2:]:
+        if isinstance(each, Method):
+            ex.path.stack[-2:] = each.function, each.receiver
 
 
 @handles

@@ -38,6 +38,7 @@ _COMPARE_TO_BOOL = 16
 _NULL = Step(Action.LOAD_CONST, UNBOUND)
 _NONE = Step(Action.LOAD_CONST, None)
 _SWAP = Step(Action.SWAP, 2)
+_SPLIT_METHOD = Step(Action.SPLIT_METHOD)
 _COPY = Step(Action.COPY, 1)
 # A callable takes two slots of the stack, and from 3.13 the empty one comes second.
 _MAKE_CALLABLE = (_NULL,) if VERSION >= (3, 13) else (_NULL, _SWAP)
@@ -65,10 +66,10 @@ def _branch(truth: bool, *test: Step, keep: bool = False) -> Rule:
     return _always(*test, Step(Action.BRANCH, (truth, keep)))
 
 
-def _load(action: Action) -> Rule:
+def _load(action: Action, *then: Step) -> Rule:
     def rule(argument: Any) -> Sequence[Step]:
         for_call, name = argument if isinstance(argument, tuple) else (False, argument)
-        return (Step(action, name), *(_MAKE_CALLABLE if for_call else ()))
+        return (Step(action, name), *((*_MAKE_CALLABLE, *then) if for_call else ()))
 
     return rule
 
@@ -125,8 +126,8 @@ RULES: dict[str, Rule] = {
     "LOAD_ASSERTION_ERROR": _always(Step(Action.LOAD_CONST, AssertionError)),
     "LOAD_COMMON_CONSTANT": lambda which: (Step(Action.LOAD_CONST, _COMMON_CONSTANTS[which]),),
     "LOAD_GLOBAL": _load(Action.LOAD_GLOBAL),
-    "LOAD_ATTR": _load(Action.LOAD_ATTR),
-    "LOAD_METHOD": lambda name: (Step(Action.LOAD_ATTR, name), *_MAKE_CALLABLE),
+    "LOAD_ATTR": _load(Action.LOAD_ATTR, _SPLIT_METHOD),
+    "LOAD_METHOD": lambda name: (Step(Action.LOAD_ATTR, name), *_MAKE_CALLABLE, _SPLIT_METHOD),
     "LOAD_SUPER_ATTR": lambda parts: _load(Action.LOAD_SUPER_ATTR)((parts[0], parts[2])),
     "LOAD_SPECIAL": lambda which: (Step(Action.LOAD_SPECIAL, _SPECIAL_METHODS[which]), _NULL),
     "BEFORE_WITH": _always(

@@ -26,6 +26,7 @@ class Action(enum.Enum):
     STORE_ATTR = enum.auto()
     LOAD_SUPER_ATTR = enum.auto()
     LOAD_SPECIAL = enum.auto()
+    SPLIT_METHOD = enum.auto()  # Turns an attribute and an empty slot into a function and its receiver, if it can.
     POP = enum.auto()
     COPY = enum.auto()
     SWAP = enum.auto()

@@ -6,19 +6,19 @@ from harness import check, ramp
 
 class Catalogue:
     def __init__(self):
-        self._entries = []
+        self.entries = []
 
     def __call__(self, *args, **options):
         """Registers a function with its arguments, by default one array, and options for `check`."""
 
         def register(function):
-            self._entries.append(pytest.param(function, args or (ramp(6),), options, id=function.__name__))
+            self.entries.append(pytest.param(function, args or (ramp(6),), options, id=function.__name__))
             return function
 
         return register
 
     def as_test(self):
-        @pytest.mark.parametrize(("function", "args", "options"), self._entries)
+        @pytest.mark.parametrize(("function", "args", "options"), self.entries)
         def test(function, args, options):
             check(function, *args, **options)
 

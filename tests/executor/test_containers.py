@@ -328,7 +328,7 @@ def other_collections(totals, recent, x):
     return list(recent)
 
 
-@case(LONG)
+@case(LONG, breaks=None)
 def keys_come_and_go(x):
     table = {"count": 0}
     for value in x:
@@ -340,7 +340,7 @@ def keys_come_and_go(x):
     return table
 
 
-@case(LONG)
+@case(LONG, breaks=None)
 def record_is_shared_by_many_entries(x):
     history, entry = [], {"value": 0.0}
     for value in x:
@@ -400,6 +400,13 @@ def long_list_of_one_array(arrays):
 @case()
 def joined_text(x):
     return ", ".join(f"{value:.1f}" for value in x[:3]), "".join(["a"])
+
+
+@case(ramp(6), np.int64(0))
+def alternatives_that_were_not_chosen(x, k):
+    step = int(k)
+    kept = {"span": range(0, 9, step), "label": f"{x[0]:.1f}" if x[1] > 0 else step} if step else None
+    return x + 1, kept
 
 
 test_matches_python = case.as_test()

@@ -115,7 +115,7 @@ def rebuilt_function_is_complete(x):
 def unbound_variable(x):
     if x[0] > 0:
         y = x
-    x += 1
+    x[0] += 1
     return y
 
 
@@ -128,7 +128,7 @@ def deleted_variable(x):
 
 @case()
 def unknown_name(x):
-    x += 1
+    x[0] += 1
     return nowhere  # noqa: F821
 
 
