@@ -68,7 +68,7 @@ class StaticFunction:
     """What `to_static` returns."""
 
     def __init__(self, target: Callable[..., Any], input_spec: Sequence[Any] | None, backend: str) -> None:
-        self._translator = new_translator(backend, is_static=True)
+        self._translator = new_translator(backend)
         self._call = call = wrap(target, self._translator)
         functools.update_wrapper(self, target, updated=())
         self.__sot_target__ = target

@@ -38,6 +38,7 @@ MAX_NODES = 6000
 MAX_STEPS = 100_000
 MAX_INLINE_DEPTH = 24
 _MAX_UNMERGED = 4
+_MAX_SEPARATED = 16
 _ENDS_STATEMENT = (Action.STORE_FAST, Action.STORE_ITEM, Action.STORE_ATTR, Action.STORE_DEREF, Action.POP)
 
 
@@ -240,6 +241,7 @@ class Executor:
 
     def merge(self, paths: list[Path]) -> list[Path]:
         """One path if they have a common form. Otherwise a few go on apart, and the rest exit."""
+        paths = self.separate(paths) if len(paths) > 1 else paths
         try:
             return [merging.merge(self, paths)]
         except BreakGraphError as error:
@@ -247,6 +249,16 @@ class Executor:
                 self.switch_to(path)
                 self._break(error)
             return paths[:_MAX_UNMERGED]
+
+    def separate(self, paths: list[Path]) -> list[Path]:
+        """Forks the paths on unions that could not be merged as they are."""
+        separated: list[Path] = []
+        for path in paths:
+            union = merging.lookalike_union(path) if len(separated) < _MAX_SEPARATED else None
+            if union:
+                self.switch_to(path)
+            separated += self.separate(self._fork(union)) if union else [path]
+        return separated
 
     def _run_straight(self, start: Path) -> list[Path]:
         """Runs a path, and the paths into which unions fork it, up to where others may join."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from sot.executor import containers
-from sot.executor.values import Items, RealList, Union, Unread, children, split, unsplit
+from sot.executor.values import Cursor, Items, RealList, Union, Unread, Zipped, children, split, unsplit
 from sot.ir import sizes
 from sot.ir.graph import Operand, Value, is_array, is_operand, operand_key, type_of, values_in
 from sot.ir.sizes import INT64_MAX, INT64_MIN, Expr, Size, Symbol
@@ -107,6 +107,11 @@ def _is_visible_everywhere(value: Any) -> bool:
     return all(map(_is_visible_everywhere, children(value)))
 
 
+def _unlike_iterators() -> BreakGraphError:
+    """The paths then go on apart, each with a loop of its own."""
+    return BreakGraphError(Reason.DATA_DEPENDENT, "what a loop runs over depends on the path")
+
+
 class Joiner:
     def __init__(self, ex: Executor, *, is_loop: bool) -> None:
         self.ex, self.is_loop = ex, is_loop
@@ -117,10 +122,7 @@ class Joiner:
         if isinstance(value, Unread):
             return self.open(self.ex.inputs.read(value.origin))
         if isinstance(value, Union):
-            form: Form = Either(())
-            for alternative in value.alternatives:
-                form = self.join(form, alternative)
-            return form
+            return self._join_each(Either(()), value)
         if is_array(value):
             kind = value.array
             return Array(kind, kind.shape, kind.is_dense(_layout(kind)), kind.strides)
@@ -169,18 +171,24 @@ class Joiner:
         if isinstance(form, Same) and isinstance(form.value, Union):
             form = self.open(form.value)
         if isinstance(value, Union):
-            form = self._tagged(form)
-            for alternative in value.alternatives:
-                form = self.join(form, alternative)
-            return form
+            return self._join_each(self._tagged(form), value)
         if not isinstance(form, Either) and self._key_of(form) == _key(value):
             return self._widen(form, value)
+        if isinstance(value, Cursor | Zipped):
+            raise _unlike_iterators()
         alternatives = dict(self._tagged(form).alternatives)
         key = _key(value)
         alternatives[key] = self.detach(self.join(alternatives[key], value) if key in alternatives else Same(value))
         if len(alternatives) > _MAX_ALTERNATIVES:
             raise BreakGraphError(Reason.DATA_DEPENDENT, "a variable takes too many types")
         return Either(tuple(alternatives.items()))
+
+    def _join_each(self, form: Form, union: Union) -> Form:
+        if len(set(map(_key, union.alternatives))) < len(union.alternatives):
+            raise BreakGraphError(Reason.DATA_DEPENDENT, "which object a variable shares depends on the path")
+        for alternative in union.alternatives:
+            form = self.join(form, alternative)
+        return form
 
     def _tagged(self, form: Form) -> Either:
         return form if isinstance(form, Either) else Either(((self._key_of(form), self.detach(form)),))
@@ -210,7 +218,10 @@ class Joiner:
                 return Array(form.example, shape, form.is_dense and other.is_dense, strides)
             case Parts(), Parts() as other if form.kind == other.kind:
                 values = [part.value for part in other.parts if isinstance(part, Same)]
-                return Parts(form.kind, tuple(map(self.join, form.parts, values)))
+                parts = tuple(map(self.join, form.parts, values))
+                if form.kind[0] is Cursor and isinstance(parts[0], Either):
+                    raise _unlike_iterators()
+                return Parts(form.kind, parts)
             case Same(), _:
                 return form
             case _, other:

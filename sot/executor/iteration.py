@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
 
@@ -56,30 +56,38 @@ def range_length(ex: Executor, span: Range) -> Size:
     step = span.step
     if isinstance(step, Expr) and not (ex.g.can_assume(step - 1) or ex.g.can_assume(-step - 1)):
         surplus = _arithmetic(ex, operator.floordiv, _arithmetic(ex, operator.sub, span.start, span.stop), step)
-        return sizes.maximum(_arithmetic(ex, operator.sub, 0, surplus), 0)
-    is_rising = ex.g.knows(step - 1)
-    low, high = (span.start, span.stop) if is_rising else (span.stop, span.start)
-    distance, stride = _arithmetic(ex, operator.sub, high, low), step if is_rising else -step
-    count: Size = _arithmetic(ex, operator.floordiv, _arithmetic(ex, operator.add, distance, stride - 1), stride)
-    if not sizes.fits_int64(count) or not all(sizes.fits_int64(each) for each in (low, high) if isinstance(each, int)):
+        count: Size = _arithmetic(ex, operator.sub, 0, surplus)
+    else:
+        low, high, stride = (span.start, span.stop, step) if ex.g.knows(step - 1) else (span.stop, span.start, -step)
+        distance = _arithmetic(ex, operator.add, _arithmetic(ex, operator.sub, high, low), stride - 1)
+        count = _arithmetic(ex, operator.floordiv, distance, stride)
+    constants = (each for each in (span.start, span.stop, step) if isinstance(each, int))
+    if not all(map(sizes.fits_int64, (count, *constants))):
         raise unsupported("the range does not fit 64 bits")
     return sizes.maximum(count, 0)
+
+
+def _live(variables: Sequence[Any], mask: int) -> list[Any]:
+    return [each for index, each in enumerate(variables) if mask >> index & 1]
 
 
 def check_unshared(ex: Executor, value: Any) -> None:
     """An iterator is consumed in the open only if nothing else could see that."""
     contents = contents_by_object(ex.path.heap)
-    live = ex.flow.live[ex.path.position + 1]
-    roots = [each for index, each in enumerate(ex.path.variables) if live >> index & 1]
+    roots = _live(ex.path.variables, ex.flow.live[ex.path.position + 1])
     roots += [*ex.path.stack, *(owner for owner in contents if owner.origin)]
     roots += [
         each
         for frame in ex.callers
-        for each in (*frame.variables, *frame.stack)
+        for each in (*_live(frame.variables, frame.flow.live[frame.position]), *frame.stack)
         if frame.function.owner.value.__globals__ is not vars(polyfills)
     ]
     if any(each is value for each in references(roots, contents)):
         raise unsupported("an iterator is kept in a variable while it is consumed")
+
+
+def _is_iterator(value: Any) -> bool:
+    return isinstance(value, Cursor | Zipped) or (isinstance(value, Deferred) and value.function not in DICT_VIEWS)
 
 
 def _over_deferred(ex: Executor, deferred: Deferred) -> Cursor | Zipped:
@@ -88,6 +96,9 @@ def _over_deferred(ex: Executor, deferred: Deferred) -> Cursor | Zipped:
         return _over_dict(ex, function, ex.resolve(args[0]))
     check_unshared(ex, deferred)
     if function is zip:
+        iterators = [each for each in references(map(ex.resolve, args), {}) if _is_iterator(each)]
+        if len(set(iterators)) < len(iterators):
+            raise unsupported("an iterator is zipped with itself")
         return Zipped(tuple(cursor_over(ex, arg) for arg in args))
     if function is itertools.count:
         return _counting_from(ex, args[0], args[1], (ENDLESS - 1) // abs(args[1]))
@@ -347,6 +358,3 @@ def _ndindex(ex: Executor, /, *shape: Any) -> Deferred:
     for length in lengths:
         ex.g.require(length, "a size is negative")
     return Deferred(np.ndindex, tuple(lengths))
-
-
-_check_unshared = check_unshared

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from sot.executor import iteration
+from sot.executor import generators, iteration
 from sot.executor.containers import MAX_LIST
 from sot.executor.forms import Array, Either, Parameter, Same
 from sot.executor.inputs import MAX_UNPACKED
@@ -51,13 +51,15 @@ class Unroll(Exception):
         self.capture = capture
 
 
-def trace_loop(ex: Executor, path: Path) -> Outcome:
+def trace_loop(ex: Executor, path: Path, *, may_peel: bool = True) -> Outcome:
     ex.park(path)
     cursor = None
     if ex.flow.instructions[path.position].action is Action.FOR_ITER:
         top = path.stack[-1]
         cursor = path.stack[-1] = ex.inputs.read(top.origin) if isinstance(top, Unread) else top
-        if not isinstance(cursor, Cursor | Zipped):
+        if generators.is_stepped(cursor):
+            cursor = None
+        elif not isinstance(cursor, Cursor | Zipped):
             return _trace_once(ex, path, None)
     try:
         remaining = iteration.remaining(ex, cursor) if cursor else None
@@ -82,6 +84,8 @@ def trace_loop(ex: Executor, path: Path) -> Outcome:
         finally:
             ex.captures.pop()
         ex.g.node_count = node_count
+        if may_peel and not capture.can_unroll:
+            return _peel(ex, path)
     return _unroll(ex, path) if capture.can_unroll else _trace_once(ex, path, failure)
 
 
@@ -104,6 +108,14 @@ def _unroll(ex: Executor, path: Path) -> Outcome:
             break
     for path in repeating:
         ex.exit_to_header(path, BreakGraphError(Reason.UNSTABLE_LOOP, "a loop over unlike items is too long"))
+    return [], leaving
+
+
+def _peel(ex: Executor, path: Path) -> Outcome:
+    """The first iteration may set up what the others only change."""
+    back, leaving = ex.trace_region(path, path.position)
+    for start in ex.merge(back) if back else ():
+        leaving += trace_loop(ex, start, may_peel=False)[1]
     return [], leaving
 
 
@@ -145,6 +157,7 @@ def _capture(ex: Executor, entry: Path, capture: Capture, cursor: Any) -> Outcom
         start.branch_count += 1
         capture.own_values = set(block.label.parameters)
         back, leaving = _trace_iteration(ex, start, capture, cursor)
+        back = ex.separate(back)
         for path in back if cursor else ():
             path.stack[-1] = iteration.rewound(path.stack[-1], cursor)
         meeting.joiner.made_list_grow = False

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from sot.executor import containers
 from sot.executor.forms import ABSENT, Form, Joiner, Same
 from sot.executor.paths import RETURNED, Path, contents_by_object, references
-from sot.executor.values import Composite, Items, Object, Union, Unread, split, unsplit
+from sot.executor.values import TWIN, Composite, Items, Object, Union, Unread, split, unsplit
 from sot.ir.builder import BasicBlock, Goto
 from sot.native import UNBOUND
+from sot.utils.errors import BreakGraphError, Reason
 
 if TYPE_CHECKING:
     from sot.executor.executor import Executor
@@ -44,6 +46,13 @@ def _map_parts(value: Any, change: Any) -> Any:
     return unsplit(kind, changed)
 
 
+def _narrow(path: Path, value: Any) -> Any:
+    """Drops the objects that a union is known not to hold, which the path's writes have left behind."""
+    if isinstance(value, Union) and value in path.narrowed and any(type(each) is Object for each in value.alternatives):
+        return _narrow(path, value.alternatives[path.narrowed[value]])
+    return _map_parts(value, partial(_narrow, path))
+
+
 class Meeting:
     """The form of every slot, over the paths added so far."""
 
@@ -58,7 +67,8 @@ class Meeting:
         live = 0 if path.position == RETURNED else self._ex.flow.live[path.position]
         slots: dict[Slot, Any] = {("stack", depth): value for depth, value in enumerate(path.stack)}
         slots |= {("variable", index): value for index, value in enumerate(path.variables) if live >> index & 1}
-        contents = contents_by_object(path.heap)
+        slots = {slot: _narrow(path, value) for slot, value in slots.items()}
+        contents = contents_by_object({slot: _narrow(path, value) for slot, value in path.heap.items()})
         pinned = [*self._ex.pinned(), *(owner for owner in contents if owner.origin)]
         reached = references([*slots.values(), *pinned, *pinned], contents)
         counts = Counter(value for value in reached if isinstance(value, Object))
@@ -103,7 +113,25 @@ class Meeting:
                 self.forms[slot] = form
         for slot, form in self.forms.items():
             self.forms[slot] = self.joiner.join(form, self._value(path, slot))
+        for each in self._slots:
+            self._check_key_order(each)
         return self.forms != before
+
+    def _check_key_order(self, path: Path) -> None:
+        """The heap holds the new keys or attributes of an object in one order, which must be right for every path."""
+        ranks = {slot: rank for rank, slot in enumerate(self.forms)}
+        for owner, contents in contents_by_object(path.heap).items():
+            slots = [(owner, key) for key in contents if key is not TWIN and (owner, key) in ranks]
+            if slots != sorted(slots, key=ranks.__getitem__):
+                new = [slot for slot in slots if not self._was_there(*slot)]
+                if new != sorted(new, key=ranks.__getitem__):
+                    raise BreakGraphError(
+                        Reason.DATA_DEPENDENT, "the order in which keys are added depends on the path"
+                    )
+
+    def _was_there(self, owner: Object, key: Any) -> bool:
+        original = containers.original_content(self._ex, owner, key) if owner.origin else UNBOUND
+        return containers.present(self._ex, original) is not UNBOUND
 
     def forget(self, paths: Sequence[Path]) -> None:
         for path in paths:
@@ -160,6 +188,16 @@ class Meeting:
             path.block.end = end
 
 
+def lookalike_union(path: Path) -> Union | None:
+    """A union of new objects that could not be told apart once they are packed."""
+    for value in (*path.variables, *path.stack):
+        if isinstance(value, Union) and value not in path.narrowed:
+            made = [each for each in value.alternatives if isinstance(each, Object) and not each.origin]
+            if len({(each.cls, *(key for owner, key in path.heap if owner is each)) for each in made}) < len(made):
+                return value
+    return None
+
+
 def merge(ex: Executor, paths: Sequence[Path]) -> Path:
     """Raises a graph break, and ends no path, if they have no common form."""
     first, *others = paths
@@ -172,6 +210,3 @@ def merge(ex: Executor, paths: Sequence[Path]) -> Path:
     merged = meeting.start(block)
     meeting.connect(paths, block)
     return merged
-
-
-_Packed = Packed

@@ -129,20 +129,22 @@ class _Writer:
 
     def helper_call(self):
         first, second = self.vector(), self.vector_name()
-        return f"{self.one_of(self.helpers)}({first}, {second}, m, counts, {self.integer()} % 6, {self.real()}, box, items)"
+        arguments = f"{first}, {second}, m, counts, {self.integer()} % 6, {self.real()}, box, items"
+        return f"{self.one_of(self.helpers)}({arguments})"
 
     def simple_statement(self):
         may_grow = not self.walks_list
         return self.pick(
             (3, "{integer_name} = {integer}"), (2, "{integer_name} {sign}= {integer}"), (3, "{real_name} = {real}"),
-            (3, "{real_name} {operator}= {real}"), (4, "{vector_name} = {vector}"), (4, "{vector_name}[{index}] = {real}"),
-            (2, "{vector_name}[{index}] {operator}= {real}"), (1, "m[{index}, {index}] {sign}= {real}"),
-            (1.5, "{vector_name}[{bound}:{bound}] = {real}"), (1, "{vector_name}[:] = {vector}"),
-            (1, "{vector_name}[1:] = {vector}[:-1]"), (0.5, "{vector_name}[:2] {sign}= {vector}[-2:]"),
-            (1.5, "{vector_name} {operator}= {real}"), (1, "{vector_name} {sign}= {vector}"), (0.5, "m[{index}] = {vector}"),
-            (0.7, "a, b = b, a"), (0.7, "u, v = v, u"), (0.4, "u, a, v = a, v, u"), (0.5, "p, q = q, p + 1"),
-            (0.5, "y, z = z, {real}"), (0.7, "counts[{index}] = {integer} % 4"), (1, "box.total += {real}"),
-            (0.7, "box.count += 1"), (0.6, "box.data = {vector}"), (0.3, "box.maybe = {real}"), (0.2, "box.maybe = None"),
+            (3, "{real_name} {operator}= {real}"), (4, "{vector_name} = {vector}"),
+            (4, "{vector_name}[{index}] = {real}"), (2, "{vector_name}[{index}] {operator}= {real}"),
+            (1, "m[{index}, {index}] {sign}= {real}"), (1.5, "{vector_name}[{bound}:{bound}] = {real}"),
+            (1, "{vector_name}[:] = {vector}"), (1, "{vector_name}[1:] = {vector}[:-1]"),
+            (0.5, "{vector_name}[:2] {sign}= {vector}[-2:]"), (1.5, "{vector_name} {operator}= {real}"),
+            (1, "{vector_name} {sign}= {vector}"), (0.5, "m[{index}] = {vector}"), (0.7, "a, b = b, a"),
+            (0.7, "u, v = v, u"), (0.4, "u, a, v = a, v, u"), (0.5, "p, q = q, p + 1"), (0.5, "y, z = z, {real}"),
+            (0.7, "counts[{index}] = {integer} % 4"), (1, "box.total += {real}"), (0.7, "box.count += 1"),
+            (0.6, "box.data = {vector}"), (0.3, "box.maybe = {real}"), (0.2, "box.maybe = None"),
             (may_grow, "items.append({real})"), (0.3, "items[{index}] = {real}"), (0.4, "late = {real}"),
             (0.15, "y = late"), (0.3, "assert {condition} or {condition}, 'failed'"), (0.3, "log.append({integer})"),
             (2 * bool(self.helpers) * may_grow, "{real_name} = {helper_call}"), (self.breaks, "opaque()"),
@@ -152,7 +154,8 @@ class _Writer:
             (0.3, "other = own"), (0.3, "own, other = other, own"), (0.5, "kept.append({vector})"),
             (0.2, "log = [{integer}]"), (0.2, "log and log.pop()"), (0.3, "m = m.T"), (0.3, "m {operator}= {vector}"),
             (0.3, "m[1:] = m[:-1] {operator} {real}"), (0.3, "m = m {operator} m.T"),
-            (0.3, "{vector_name}[{vector_name} > {real}] = {real}"), (0.3, "np.add({vector_name}, {real}, out={vector_name})"),
+            (0.3, "{vector_name}[{vector_name} > {real}] = {real}"),
+            (0.3, "np.add({vector_name}, {real}, out={vector_name})"),
         )  # fmt: skip
 
     def write(self, line):
@@ -285,5 +288,7 @@ def write_calls(seed, count=4):
         a, b = pairs[rng.integers(len(pairs))]
         box = types.SimpleNamespace(total=0.5, count=1, data=halves(size) if rng.random() < 0.8 else a, maybe=None)
         n, x = int(rng.integers(0, 5)), float(halves())
+        if rng.random() < 0.05:
+            n = [2**63 - 1, -(2**63), 2**31, -1][rng.integers(4)]
         calls.append((a, b, m, rng.integers(0, 4, size), n, x, box, halves(4).tolist()))
     return calls

@@ -30,9 +30,13 @@ class _Spelt(str):
     __repr__ = str.__str__
 
 
+def _tuple_source(parts: list[str]) -> str:
+    return f"({', '.join(parts)}{',' * (len(parts) == 1)})"
+
+
 def _constant_source(value: Any) -> str:
     if type(value) is tuple:
-        return f"({', '.join(map(_constant_source, value))}{',' * (len(value) == 1)})"
+        return _tuple_source([_constant_source(part) for part in value])
     return repr(value) if type(value) in (slice, range, bytes) else function_source(value)
 
 
@@ -97,7 +101,9 @@ class _Listing(SourceWriter):
             case Call():
                 if recipe not in self._made:
                     call = self._call(recipe)
-                    self._made[recipe] = self.new_name(getattr(recipe.function, "__name__", "").lower() or "made")
+                    self._made[recipe] = self.new_name(
+                        getattr(recipe.function, "__name__", "").strip("_").lower() or "made"
+                    )
                     self.write(f"{self._made[recipe]} = {call}")
                 return self._made[recipe]
             case Sequence():
@@ -105,9 +111,7 @@ class _Listing(SourceWriter):
                     self.write(self._call(step) if isinstance(step, Call) else self._recipe(step))
                 return self._recipe(recipe.parts[-1])
         parts = [self._recipe(part) for part in recipe.parts]
-        if isinstance(recipe, Tuple):
-            return f"({', '.join(parts)}{',' * (len(parts) == 1)})"
-        return f"({', '.join(parts[1:])})[{parts[0]}]"
+        return _tuple_source(parts) if isinstance(recipe, Tuple) else f"{_tuple_source(parts[1:])}[{parts[0]}]"
 
     def _call(self, recipe: Call) -> str:
         return f"{function_source(recipe.function)}({', '.join(map(self._recipe, recipe.parts))})"

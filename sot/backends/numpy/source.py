@@ -33,6 +33,7 @@ from sot.ir.graph import (
     statements,
 )
 from sot.ir.sizes import Expr, Symbol, format_size
+from sot.ir.types import INT
 from sot.ops.spelling import NAMESPACE, number_source
 
 _MAX_ELSES = 8  # Python allows only 100 levels of indentation.
@@ -121,8 +122,10 @@ class SourceWriter(ABC):
             self.statement(node, target + node.op.source(node, self.name))
 
     def _pass(self, label: Label, arguments: list[Operand | None]) -> None:
+        # An int that is never read may still be part of a sum that is never read.
         pairs = [
-            (self.name(each), self.name(argument)) for each, argument in zip(label.parameters, arguments, strict=True)
+            (self.name(each), self.name(0 if argument is None and each.type == INT else argument))
+            for each, argument in zip(label.parameters, arguments, strict=True)
         ]
         if pairs := [pair for pair in pairs if pair[0] != pair[1]]:
             self.write(" = ".join(", ".join(side) for side in zip(*pairs, strict=True)))
