@@ -12,12 +12,12 @@ import numpy as np
 
 from sot.ir.builder import Builder, NotConstant
 from sot.ir.graph import Value, is_array
-from sot.ops import indexing, numbers, products, reductions, ufuncs
+from sot.ops import indexing, numbers, products, reductions, selection, ufuncs
 from sot.ops.arguments import is_number, is_python_number, need_array, shape_of
 from sot.ops.creation import as_operand
 from sot.ops.library import call_library
 from sot.ops.purity import behaviour_of
-from sot.ops.registry import FUNCTIONS, NotNative, Rule, implements
+from sot.ops.registry import NotNative, Rule, find_rule, implements
 from sot.utils.errors import BreakGraphError, Reason, raises
 
 IN_PLACE = {
@@ -27,7 +27,7 @@ IN_PLACE = {
     )
 }  # fmt: skip
 
-_UFUNC_METHODS: dict[str, Rule] = {"reduce": reductions.reduce, "outer": products.outer_ufunc}
+_UFUNC_METHODS: dict[str, Rule] = {"reduce": reductions.reduce, "outer": products.outer_ufunc, "at": selection.ufunc_at}
 
 
 def _operator_rule(function: Any) -> None:
@@ -61,7 +61,7 @@ def _matmul(g: Builder, a: Any, b: Any, /) -> Value:
 
 @implements(operator.getitem)
 def _getitem(g: Builder, a: Any, index: Any, /) -> Value:
-    return indexing.getitem(g, need_array(a), index)
+    return (selection if selection.is_advanced(index) else indexing).getitem(g, need_array(a), index)
 
 
 @implements(operator.setitem)
@@ -71,7 +71,7 @@ def _setitem(g: Builder, a: Any, index: Any, value: Any, /) -> None:
     source = as_operand(g, value)
     if isinstance(value, list | tuple) and shape_of(source)[0] == 1:
         raise NotNative("unlike an array, a list may not have more dimensions than its target")
-    indexing.setitem(g, need_array(a), index, source)
+    (selection if selection.is_advanced(index) else indexing).setitem(g, need_array(a), index, source)
 
 
 @cache
@@ -82,10 +82,8 @@ def _signature(rule: Rule) -> inspect.Signature:
 def _native_form(function: Any) -> tuple[Rule, tuple[Any, ...]] | None:
     """The rule for a function, and the arguments that go before the call's own."""
     owner = getattr(function, "__self__", None)
-    if getattr(function, "__objclass__", None) is np.generic:
-        function = getattr(np.ndarray, function.__name__, None)
-    if function in FUNCTIONS:
-        return FUNCTIONS[function], ()
+    if rule := find_rule(function):
+        return rule, ()
     if isinstance(function, np.ufunc):
         return (ufuncs.call_ufunc, (function,)) if behaviour_of(function) else None
     if isinstance(owner, np.ufunc) and function.__name__ in _UFUNC_METHODS:
@@ -104,24 +102,32 @@ def _is_valid_receiver(function: Any, receiver: Any) -> bool:
     return defining_class is not np.ndarray or is_array(receiver)
 
 
-def call(g: Builder, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def call_natively(g: Builder, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Raises NotNative or NotConstant if no rule takes this form of the call."""
+    name = getattr(function, "__name__", function)
+    if not (form := _native_form(function)):
+        raise NotNative(f"{name} has no native rule")
+    rule, leading = form
+    try:
+        _signature(rule).bind(g, *leading, *args, **kwargs)
+    except TypeError as error:
+        raise NotNative(f"{name}: {error}") from None
+    return rule(g, *leading, *args, **kwargs)
+
+
+def call(g: Builder, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], *, whole: bool = False) -> Any:
+    """`whole` leaves the call to the library even if there is a rule."""
     receiver = args[0] if args else None
     if function in IN_PLACE and is_number(receiver):
         function = IN_PLACE[function]
     if not _is_valid_receiver(function, receiver):
         raise raises(f"{function.__name__} is a method of another type")
     refusal = BreakGraphError(Reason.UNKNOWN_CALL, f"{getattr(function, '__name__', function)} is not known to be pure")
-    if form := _native_form(function):
-        rule, leading = form
+    if not whole and _native_form(function):
         try:
-            _signature(rule).bind(g, *leading, *args, **kwargs)
-        except TypeError as error:
-            refusal = NotNative(f"{getattr(function, '__name__', function)}: {error}")
-        else:
-            try:
-                return rule(g, *leading, *args, **kwargs)
-            except (NotNative, NotConstant) as error:
-                refusal = error
+            return call_natively(g, function, args, kwargs)
+        except (NotNative, NotConstant) as error:
+            refusal = error
     behaviour = behaviour_of(function)
     if behaviour is None:
         raise refusal

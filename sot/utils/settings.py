@@ -71,6 +71,15 @@ def _one_of(*choices: str) -> Callable[[str], str]:
     return parse
 
 
+def _composite_names(text: str) -> str:
+    from sot.ops.switches import resolve  # The ops are built on this package.
+
+    try:
+        return ",".join(resolve(name) for name in text.replace(";", ",").split(",") if name.strip())
+    except ValueError as error:
+        raise ValueError(f"names of composites, separated by commas ({error})") from None
+
+
 def _usable_cpus() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -82,3 +91,8 @@ ENV_WITH_CONTROL_FLOW = Setting("SOT_WITH_CONTROL_FLOW", _boolean, True)
 ENV_ALLOW_DYNAMIC_SHAPE = Setting("SOT_ALLOW_DYNAMIC_SHAPE", _boolean, True)
 ENV_SPECIALIZED_DIM_NUMBERS = Setting("SOT_SPECIALIZED_DIM_NUMBERS", _one_of("no", "0", "01"), "0")
 ENV_VERIFY = Setting("SOT_VERIFY", _boolean, False)
+ENV_PRIM_ALL = Setting("SOT_PRIM_ALL", _boolean, True)
+ENV_PRIM_FORWARD = Setting[bool | None]("SOT_PRIM_FORWARD", _boolean, None)
+ENV_PRIM_BACKWARD = Setting[bool | None]("SOT_PRIM_BACKWARD", _boolean, None)
+ENV_PRIM_EAGER = Setting("SOT_PRIM_EAGER", _boolean, False)
+ENV_PRIM_SKIP = Setting("SOT_PRIM_SKIP", _composite_names, "")
