@@ -14,6 +14,7 @@ class Program:
     make_arguments: Callable[[np.random.Generator], tuple]
     jax_port: Callable | None = None  # Takes jax.numpy and gives a pure function.
     numba_can_try: bool = True
+    environment: dict = field(default_factory=dict)
 
 
 PROGRAMS: dict[str, Program] = {}
@@ -174,7 +175,7 @@ def dataclass_run_with_callback(system, callback):
     return system.run(20_000, 1e-3, callback)
 
 
-@program("breaks", lambda rng: (rng.random(8), 0.5, id), numba_can_try=False)
+@program("breaks", lambda rng: (rng.random(8), 0.5, id), numba_can_try=False, environment={"SOT_MIN_GRAPH_SIZE": "0"})
 def break_100_000_times(x, gain, opaque):
     total = 0.0
     for i in range(100_000):

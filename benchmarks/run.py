@@ -93,7 +93,10 @@ def measure_apart(engine, name):
         key: value for key, value in os.environ.items() if key not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
     }
     done = subprocess.run(
-        [sys.executable, __file__, "--one", engine, name], env=environment, stdout=subprocess.PIPE, check=True
+        [sys.executable, __file__, "--one", engine, name],
+        env=environment | PROGRAMS[name].environment,
+        stdout=subprocess.PIPE,
+        check=True,
     )
     return json.loads(done.stdout)
 
@@ -116,14 +119,12 @@ def main(wanted):
         results = {engine: measure_apart(engine, name) for engine in engines}
         row = f"{name:28}{duration(results['sot']['numpy']):>9}"
         for engine, result in results.items():
-            if result:
-                speedup = results["sot"]["numpy"] / result["steady"]
-                speedups[program.group][engine].append(speedup)
-            row += (
-                f"{duration(result['steady']):>12}{speedup:>8.2f}x{duration(result['first']):>9}"
-                if result
-                else f"{'-':>12}{'':18}"
-            )
+            if not result:
+                row += f"{'-':>12}{'':18}"
+                continue
+            speedup = results["sot"]["numpy"] / result["steady"]
+            speedups[program.group][engine].append(speedup)
+            row += f"{duration(result['steady']):>12}{speedup:>8.2f}x{duration(result['first']):>9}"
         print(row.rstrip(), flush=True)
     print("\nGeometric mean of the speed-up over NumPy")
     for group, by_engine in speedups.items():

@@ -64,7 +64,7 @@ class Point(native.Point):
             stops = {position: code.point(position, code.flow.depths[position]) for position in code.stops}
             return build_resume_code(code.flow, self.position, self.stack_depth, stops, self.callee)
 
-    def find_twin(self, wrapper: native.Wrapper, is_deep: bool) -> tuple[Any, FunctionType] | bool | None:
+    def find_twin(self, wrapper: Any, is_deep: bool) -> tuple[Any, FunctionType] | bool | None:
         """Asked once a wrapper has often run its plain function, or is nested deeply in the C stack."""
         gains = self.helped_callees or any(point.graphs for point in self.code.points.values())
         return self_calling_twin(wrapper._function, wrapper) if is_deep or not gains else False
@@ -215,7 +215,8 @@ class Translator:
             if departure.error:
                 self._note_break(point, departure.error)
 
-        if point.is_static or graph_size(traced.graph) >= ENV_MIN_GRAPH_SIZE.get():
+        is_whole_call = point.is_start and not traced.departures
+        if point.is_static or graph_size(traced.graph, is_whole_call=is_whole_call) >= ENV_MIN_GRAPH_SIZE.get():
             program = importlib.import_module(BACKENDS[self.backend]).compile_graph(traced.graph)
             point.add(traced.guards.path_to(program))
             point.graphs += 1

@@ -10,7 +10,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -79,7 +79,7 @@ def is_operand(candidate: object) -> bool:
     return isinstance(candidate, Value | Expr) or type(candidate) in SCALAR_TYPES
 
 
-def is_array(candidate: object) -> bool:
+def is_array(candidate: object) -> TypeGuard[Value]:
     return isinstance(candidate, Value) and isinstance(candidate.type, ArrayType)
 
 

@@ -52,7 +52,7 @@ def _square(g: Builder, a: Any) -> Value:
         raise NotNative("it is neither a matrix nor a stack of them, or it may be empty")
     if matrix.array.rank == 3 and matrix.array.order[0] != 0:
         raise NotNative("the stack is interleaved")
-    g.require_equal(*matrix.array.shape[-2:], "the matrix is not square")
+    g.require_equal(matrix.array.shape[-2], matrix.array.shape[-1], "the matrix is not square")
     return matrix
 
 

@@ -186,6 +186,8 @@ def getitem(g: Builder, array: Value, index: Any) -> Value:
         return compress(g, mask, array)
     selection = _select(g, array, index)
     shape, indices = _common_indices(g, selection)
+    if not g.can_assume(sizes.product(selection.view.array.shape[len(indices) :]) - 1):
+        raise NotNative("NumPy checks the indices even if they select nothing")
     rest = [
         axis for axis in selection.view.array.order if axis >= len(indices) and selection.view.array.shape[axis] != 1
     ]
@@ -245,6 +247,8 @@ def _storable(g: Builder, array: Value, value: Any) -> Operand:
 
 def setitem(g: Builder, array: Value, index: Any, value: Any) -> None:
     source, mask = _storable(g, array, value), _only_mask(index)
+    if mask and array.array.dtype.kind == "b" and not (is_fresh(mask) and mask is not root_of(array)):
+        raise NotNative("NumPy does not copy a mask that it is overwriting")
     extra = array.array.rank - mask.array.rank if mask else -1
     if mask and (not is_array(source) or (extra == 0 and len(shape_of(source)) == 1)):
         _match_mask(g, mask, array.array.shape)

@@ -29,7 +29,7 @@ def _is_trustworthy(pivots: list[Lanes], scale: Lanes) -> Lanes:
 
 
 def _eliminate(rows: Matrix) -> tuple[list[Lanes], Lanes]:
-    """Makes the square part of `rows` upper triangular. Returns the pivots' reciprocals, and whether the swaps are odd."""
+    """Makes the square part upper triangular. Returns the pivots' reciprocals, and whether the swaps are odd."""
     is_odd, reciprocals = ~rows[0][0].like(0).equals(0), []
     for step in range(len(rows)):
         for other in range(step + 1, len(rows)):

@@ -99,7 +99,7 @@ class _Rewriter:
         return result
 
 
-def _rewrite(root: Node, recent: set[Node], uses: Counter[Operand]) -> tuple[list[Node], list[Node]] | None:
+def _rewrite(root: Node, recent: set[Node], uses: Counter[object]) -> tuple[list[Node], list[Node]] | None:
     """The nodes that replace `root`, and those that it no longer needs."""
     op = root.op
     packed = array_operand(root, 2 if isinstance(op, Expand) else 0)
@@ -109,12 +109,14 @@ def _rewrite(root: Node, recent: set[Node], uses: Counter[Operand]) -> tuple[lis
         copy = array_operand(root, 1).node
         assert copy
         masks.add(array_operand(copy))
-    inner = Counter(operand for node in (*tree, root) for operand in node.operands if is_array(operand))
+    inner: Counter[object] = Counter(
+        operand for node in (*tree, root) for operand in node.operands if is_array(operand)
+    )
     if (
         not tree
         or len(masks) != 1
         or any(node.op.may_fault and uses[node.result] != inner[node.result] for node in tree)
-    ):  # type: ignore[index]
+    ):
         return None
     model = array_operand(root) if isinstance(op, Expand) else array_operand(tree[0], 1)
     rewriter = _Rewriter(root, masks.pop(), model.array)
@@ -127,7 +129,7 @@ def _rewrite(root: Node, recent: set[Node], uses: Counter[Operand]) -> tuple[lis
     return rewriter.nodes, [node for node in tree if node.op.may_fault]
 
 
-def _predicate(region: Region, uses: Counter[Operand]) -> None:
+def _predicate(region: Region, uses: Counter[object]) -> None:
     recent: set[Node] = set()  # Since the last write or branch.
     for statement in list(region):
         is_root = isinstance(statement, Node) and (
@@ -148,6 +150,6 @@ def predicate_masks(graph: Graph) -> None:
             *(each for snapshot in snapshots for each in snapshot.operands),
             *(each for statement in found for each in direct_operands(statement)),
         ]
-        uses = Counter(filter(is_array, operands))
+        uses: Counter[object] = Counter(filter(is_array, operands))
         for region in (graph.body, *(each.body for each in found if isinstance(each, If | Block | Loop))):
             _predicate(region, uses)

@@ -16,6 +16,7 @@ from sot.ops.primitives import Unbox
 _ELEMENTS_PER_CALL = 4000
 _VIEW, _ELEMENT_ACCESS, _NUMPY_SCALAR_OP, _PYTHON_OP = 0.4, 0.2, 0.125, 0.05
 _ITERATION = 0.1
+_BREAK = 2  # A graph from the call to the return does not pay for one.
 _CALL_INTO_PYTHON = -0.25  # Boxing its arguments makes it dearer than in CPython.
 
 
@@ -41,7 +42,10 @@ def _total(region: Region) -> float:
     return sum(map(_saving, nodes(region)))
 
 
-def graph_size(graph: Graph) -> float:
+def graph_size(graph: Graph, *, is_whole_call: bool) -> float:
     """A loop that saves anything in each iteration has no limit."""
     loops = (each for each in statements(graph.body) if isinstance(each, Loop) and each.repeats)
-    return math.inf if any(_total(loop.body) + _ITERATION > 0 for loop in loops) else max(_total(graph.body), 0)
+    if any(_total(loop.body) + _ITERATION > 0 for loop in loops):
+        return math.inf
+    total = max(_total(graph.body), 0)
+    return total + _BREAK if is_whole_call and total >= _VIEW else total

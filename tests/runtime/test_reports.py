@@ -34,7 +34,13 @@ def test_explain_gives_the_result_the_graphs_and_each_break_by_line():
 
 def test_small_graphs_stay_in_python_by_default(monkeypatch):
     monkeypatch.delenv("SOT_MIN_GRAPH_SIZE")
-    cases = [(lambda x: x + 1, 3, 0), (lambda x: x * x + 1, 3, 1), (lambda x: x + 1, 100_000, 1)]
+    cases = [
+        (lambda x: x + 1, 3, 1),
+        (lambda x: len(x) + 1, 3, 0),
+        (lambda x: str(x + 1), 3, 0),
+        (lambda x: str(x * x + 1), 3, 1),
+        (lambda x: str(x + 1), 100_000, 1),
+    ]
     for function, size, runs in cases:
         with counting() as growth:
             np.testing.assert_array_equal(sot.symbolic_translate(function)(ramp(size)), function(ramp(size)))

@@ -67,7 +67,7 @@ class Boxer:
             return plan.add(Step.OBJECT, None, self._word(reference.holder, "ptr") // 2)
         if root_of(operand) is not operand:
             plan.operand(root_of(operand))  # So that the view's base has the right shape.
-        pointers = [self._word(each, "ptr") for each in reference[:2]]  # type: ignore[arg-type]
+        pointers = [self._word(each, "ptr") for each in reference[:2]]
         geometry = [self._word(frame.size(size)) for size in (*kind.shape, *kind.strides)]
         return plan.add(
             Step.ARRAY, kind.dtype, *pointers, self._word(reference.identity), 2 * kind.writeable, *geometry

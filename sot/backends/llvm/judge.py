@@ -74,7 +74,9 @@ class Case:
         start += word(base)
         if term.root and not term.shifts:
             return as_strided(_element_at(start, term.dtype), shape, strides, writeable=False)
-        offsets = sum(index * stride for index, stride in zip(np.indices(shape, sparse=True), strides, strict=True))
+        offsets: Any = sum(
+            index * stride for index, stride in zip(np.indices(shape, sparse=True), strides, strict=True)
+        )
         offsets = start + offsets + sum(earlier[number] * word(factor) for number, factor in term.shifts)
         if not term.root:
             return offsets

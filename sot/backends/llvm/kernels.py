@@ -16,11 +16,14 @@ from sot.backends.llvm.memory import ONE, Group
 from sot.backends.llvm.nests import Access, Nest, Operation, Scalar, Shifts
 from sot.backends.llvm.text import COLD, HOT, Word
 from sot.backends.llvm.ufunc_loops import call_inner_loop
+from sot.ir import sizes
 from sot.ir.sizes import Size
 from sot.ir.types import DTYPES
 from sot.ops import elementwise as ew
 
 _BLOCK = 512  # Elements between the calls of NumPy's loops: the buffers stay in the first-level cache.
+_STRIP = 128
+_FAR_APART = 256  # bytes
 _NARROWEST = 4  # A narrower vector would leave lanes of a register to compute on garbage, and raise flags.
 
 Consumer = Callable[[Word, Group, Callable[[int], Any]], None]
@@ -54,13 +57,11 @@ class Kernel:
         dtypes = [part_dtype(term.dtype) for term in nest.terms]
         self.width = vector_bytes // max(dtype.itemsize for dtype in dtypes)
         moving = [each for each in nest.accesses if each.root and nest.typical_stride(each) != 0]
-        strided = [
-            each for each in moving if nest.typical_stride(each) not in (each.dtype.itemsize, -each.dtype.itemsize)
-        ]
-        self._is_strided = bool(strided)
-        if strided:
-            is_light = nest.cost < 12 * len(moving)
-            self.width = 1 if is_light and 2 * len(strided) >= len(moving) else min(self.width, 8)
+        self._is_strided = not all(
+            memory.is_compact(nest.typical_stride(each), each.dtype, is_read=each is not nest.target) for each in moving
+        )
+        if self._is_strided:
+            self.width = min(self.width, _NARROWEST if nest.cost < 12 * len(moving) else 2 * _NARROWEST)
         if any(
             each.function in (ew.FLOOR_DIVIDE, ew.REMAINDER) and each.dtype.itemsize > 4 and each.dtype.kind in "iu"
             for each in nest.operations
@@ -71,19 +72,26 @@ class Kernel:
         self._evaluators: dict[tuple[Word, Group], Callable[[int], Any]] = {}
 
     def _unfoldable_scalars(self) -> dict[Scalar, Any]:
-        """Arithmetic on scalars alone would raise no flag if LLVM did it at compile time."""
-        hidden: dict[Scalar, Any] = {}
-        foldable: dict[int, set[Scalar]] = {}  # The terms that read no memory, with the scalars in them.
-        for number, term in enumerate(self.nest.terms):
-            if isinstance(term, Scalar | Access) and term not in self.nest.reads:
-                foldable[number] = {term} if isinstance(term, Scalar) else set()
-            elif isinstance(term, Operation) and all(each in foldable for each in term.operands):
+        """LLVM would do arithmetic on scalars alone at compile time, which raises no flag, and would move arithmetic
+        into the arms of a `where` with a constant, which raises false ones."""
+        nest, wanted = self.nest, set[int]()
+        foldable: dict[int, set[int]] = {}  # The terms that read no memory, with the scalars in them.
+        for number, term in enumerate(nest.terms):
+            if not isinstance(term, Operation):
+                foldable |= {} if term in nest.reads else {number: {number} if isinstance(term, Scalar) else set()}
+            elif all(each in foldable for each in term.operands):
                 foldable[number] = set().union(*(foldable[each] for each in term.operands))
-                for each in sorted(foldable[number] - hidden.keys(), key=self.nest.terms.index) * term.may_fault:
-                    known = self.bindings.scalars.get(each)
-                    value = known or constant(self.code, each.dtype.type(each.operand), each.dtype)
-                    hidden[each] = each_part(Vector.hidden, value)
-        return hidden
+                wanted |= foldable[number] if term.may_fault else set()
+            elif term.function is ew.WHERE and nest.may_fault:
+                wanted.update(term.operands[1:])
+        return {
+            term: each_part(Vector.hidden, self.bindings.scalars.get(term) or self._constant(term, 1))
+            for term in map(nest.terms.__getitem__, sorted(wanted))
+            if isinstance(term, Scalar)
+        }
+
+    def _constant(self, term: Scalar, width: int) -> Any:
+        return constant(self.code, term.dtype.type(term.operand), term.dtype, width)
 
     @staticmethod
     def shared_axis(nest: Nest) -> int:
@@ -100,11 +108,28 @@ class Kernel:
         code.jump(setup)
         code.start(body)
         kept = [axis for axis in range(len(nest.extents) - 1) if not nest.reduced[axis]]
-        with self._loops(kept):
+        with self._strips(kept), self._loops(kept):
             total = self._inner_loops()
         faults = self._finish_faults(setup, body)
         code.is_watching = was_watching
         return total, faults
+
+    @contextmanager
+    def _strips(self, kept: list[int]) -> Iterator[None]:
+        """A transposed operand is read in strips, so that each cache line is used up while it is still near."""
+        nest, (start, stop) = self.nest, self._ranges[-1]
+
+        def is_transposed(access: Access) -> bool:
+            is_far = abs(sizes.estimate(access.strides[-1])) >= _FAR_APART
+            return is_far and any(access.strides[axis] == access.dtype.itemsize for axis in kept)
+
+        is_long = sizes.estimate(nest.extents[-1]) > 4 * _STRIP
+        if nest.reduction or nest.keeps_order or not (is_long and any(map(is_transposed, nest.accesses))):
+            yield
+            return
+        with self.code.loop(start, stop, _STRIP) as first:
+            self._ranges[-1] = first, self.code.extreme("min", self.code.add(first, _STRIP), stop)
+            yield
 
     @contextmanager
     def _loops(self, axes: list[int]) -> Iterator[None]:
@@ -164,8 +189,8 @@ class Kernel:
             return group.offsets(code, stride) + self._shift(moving, position, group)
 
         if not access.root:
-            first = code.add(self.bindings.size(access.offset), offset)
-            return Vector(code, WORD, 1, str(first)).spread(group.width) + offsets()
+            start = code.add(self.bindings.size(access.offset), offset)
+            return Vector(code, WORD, 1, str(start)).spread(group.width) + offsets()
         pointer = code.offset(self.bindings.pointers[access], offset)
         if not moving:
             return memory.load(code, pointer, access.dtype, stride, group)
@@ -192,7 +217,7 @@ class Kernel:
             return each_part(code.suspect, loaded)
         if isinstance(term, Scalar):
             if term not in self._scalars:
-                return constant(code, term.dtype.type(term.operand), term.dtype, group.width)
+                return self._constant(term, group.width)
             return each_part(lambda part: part.spread(group.width), self._scalars[term])
         if isinstance(term, Access):
             return self._read(term, position, group)

@@ -15,7 +15,7 @@ from sot.backends.llvm.nest_builder import build_nest
 from sot.backends.llvm.nests import Access, Nest, Scalar
 from sot.backends.llvm.ordered import MaskKernel, ScanKernel
 from sot.backends.llvm.overlap import Overlap, hazards
-from sot.backends.llvm.reducing import ReducingKernel
+from sot.backends.llvm.reducing import ReducingKernel, is_settled
 from sot.backends.llvm.text import COLD, Word
 from sot.backends.llvm.ufunc_loops import words
 from sot.ir import sizes
@@ -29,6 +29,7 @@ from sot.ops.primitives import Assign, array_operand
 _WORTH_SHARING = 400_000
 _CHUNK = _WORTH_SHARING // 4
 _VECTOR_MULTIPLE = 64
+_WIDEST_BAND = 1024
 _KERNEL = "internal i64 @NAME(ptr noalias %arguments, i64 %start, i64 %stop, ptr %result) noinline"
 
 
@@ -137,45 +138,48 @@ class _Launch:
         code.do("ret void")
         return name, "@" + module.define(code, "internal void @NAME(ptr %left, ptr %right)", "combine")
 
+    def _grain(self, axis: int, extent: Word) -> Word:
+        """The fewest steps of the shared axis that make a chunk."""
+        code, nest = self.code, self.nest
+        if not nest.is_divisible:
+            return extent
+        each = self.frame.size(sizes.product(nest.extents[:axis] + nest.extents[axis + 1 :]) * nest.cost)
+        grain = code.add(code.value(f"udiv i64 {_CHUNK}, {each}"), 1)
+        if axis < len(nest.extents) - 1:
+            return grain
+        if axis:  # Columns are shared in wide bands, because narrow ones defeat the prefetcher.
+            grain = code.extreme("max", grain, code.extreme("min", _WIDEST_BAND, code.value(f"lshr i64 {extent}, 1")))
+        return code.value(f"and i64 {code.add(grain, _VECTOR_MULTIPLE - 1)}, {-_VECTOR_MULTIPLE}")
+
     def _share(self, record: str, work: Size) -> tuple[Any, str]:
         frame, code, nest = self.frame, self.code, self.nest
         axis = Kernel.shared_axis(nest)
         extent, (kernel, combine) = frame.size(nest.extents[axis]), self._outline()
         result, faults = code.slot("[2 x i64]"), code.slot("i64")
         alone, shared, after = code.label(), code.label(), code.label()
+
+        def run_alone(stop: Word) -> None:
+            raised = code.call("i64", kernel, f"ptr {record}", "i64 0", f"i64 {stop}", f"ptr {result}")
+            code.store(f"i64 {raised}", faults)
+
+        def total() -> Any:
+            return memory.load(code, result, nest.reduction.dtype) if nest.reduction and not nest.target else None
+
         code.branch(code.compare("slt", frame.size(work), _WORTH_SHARING), alone, shared)
         code.start(alone)
-        code.store(
-            f"i64 {code.call('i64', kernel, f'ptr {record}', 'i64 0', f'i64 {extent}', f'ptr {result}')}", faults
-        )
+        run_alone(extent)
         code.jump(after)
         code.start(shared)
         with frame.scope():
-            each = frame.size(sizes.product(nest.extents[:axis] + nest.extents[axis + 1 :]) * nest.cost)
-            grain = code.add(code.value(f"udiv i64 {_CHUNK}, {each}"), 1)
-            if not nest.is_divisible:
-                grain = extent
-            elif axis == len(nest.extents) - 1:
-                # Columns are shared in wide bands, because narrow ones defeat the prefetcher.
-                grain = (
-                    code.extreme("max", grain, code.extreme("min", 1024, code.value(f"lshr i64 {extent}, 1")))
-                    if axis
-                    else grain
-                )
-                grain = code.value(f"and i64 {code.add(grain, _VECTOR_MULTIPLE - 1)}, {-_VECTOR_MULTIPLE}")
-        arguments = (
-            f"ptr @{kernel}",
-            f"ptr {record}",
-            f"i64 {extent}",
-            f"i64 {grain}",
-            f"ptr {combine}",
-            f"ptr {result}",
-        )
-        code.store(f"i64 {code.call('i64', 'sot_spread', RUN, *arguments)}", faults)
+            grain = self._grain(axis, extent)
+        if nest.can_settle_early and not nest.target:
+            run_alone(code.extreme("min", grain, extent))  # The answer is often there before a thread could wake.
+            code.leave_if(is_settled(nest, total()), after)
+        arguments = f"ptr @{kernel}", f"ptr {record}", f"i64 {extent}", f"i64 {grain}", f"ptr {combine}"
+        code.store(f"i64 {code.call('i64', 'sot_spread', RUN, *arguments, f'ptr {result}')}", faults)
         code.jump(after)
         code.start(after)
-        total = memory.load(code, result, nest.reduction.dtype) if nest.reduction and not nest.target else None
-        return total, code.load("i64", faults)
+        return total(), code.load("i64", faults)
 
     def run(self, overwritten: set[Access]) -> Any:
         frame, code, nest = self.frame, self.code, self.nest

@@ -11,6 +11,7 @@ from sot.ir.types import DTYPES, DType
 from sot.ops.lanes import Complex
 
 _BYTE = DTYPES["B"]
+_SHORT_STEPS = (2, 3, 4)  # It is quicker to load the elements in between too, and shuffle.
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,12 @@ class Group:
 ONE = Group()
 
 
+def is_compact(stride: Any, dtype: DType, *, is_read: bool) -> bool:
+    """Whether a vector at this stride is moved as a whole, instead of element by element."""
+    steps = (1, -1, *_SHORT_STEPS) if is_read and dtype.kind != "c" else (1, -1) if is_read else (1,)
+    return any(stride == step * dtype.itemsize for step in steps)
+
+
 def _stored(dtype: DType) -> DType:
     return _BYTE if dtype.kind == "b" else dtype
 
@@ -64,15 +71,11 @@ def _load_real(code: Machine, pointer: str, dtype: DType, stride: Word, group: G
     width, kind, name = group.width, vector_type(dtype, group.width), suffix(dtype, group.width)
     if width == 1 or stride == 0:
         return _load_plain(code, pointer, dtype, 1, tag).spread(width)
-    if stride in (dtype.itemsize, -dtype.itemsize):
+    if stride in (dtype.itemsize, -dtype.itemsize) and not group.few:
         is_reversed = stride != dtype.itemsize
         start = code.offset(pointer, (1 - width) * dtype.itemsize * is_reversed)
         if group.active is None:
             loaded = _load_plain(code, start, dtype, width)
-        elif (count := group.few) and not is_reversed:
-            loaded = _load_plain(code, start, dtype, count).shuffle(
-                [lane if lane < count else 0 for lane in range(width)]
-            )
         else:
             filler, mask = _load_plain(code, pointer, dtype, 1).spread(width), group.mask(code, reverse=is_reversed)
             loaded = Vector(
@@ -82,6 +85,15 @@ def _load_real(code: Machine, pointer: str, dtype: DType, stride: Word, group: G
                 code.call(kind, f"llvm.masked.load.{name}.p0", f"ptr {start}", str(mask), str(filler)),
             )
         return loaded.shuffle(list(range(width))[::-1]) if is_reversed else loaded
+    if group.active is None and isinstance(stride, int) and stride / dtype.itemsize in _SHORT_STEPS:
+        step = stride // dtype.itemsize
+        # The last vector is moved back, so that it ends with the last element.
+        starts = [min(part * width, step * (width - 1) + 1 - width) for part in range(step)]
+        pieces = [_load_plain(code, code.offset(pointer, start * dtype.itemsize), dtype, width) for start in starts]
+        places = [index + (index >= (step - 1) * width) * (step - 1) for index in range(0, step * width, step)]
+        pieces += pieces[-1:] * (step % 2)
+        pairs = [low.shuffle(list(range(2 * width)), high) for low, high in zip(pieces[::2], pieces[1::2], strict=True)]
+        return pairs[0].shuffle(places, pairs[-1])
     if group.active is None or group.few:
         loaded = Vector(code, dtype, width, "poison")
         for lane in range(width):

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from sot.ir.graph import Node, Operand, Value
 from sot.ir.sizes import Size
 from sot.ir.types import DType
-from sot.ops.elementwise import Elementwise
+from sot.ops.elementwise import LOGICAL_AND, LOGICAL_OR, Elementwise
 from sot.ops.movement import Compress, Expand, Scan, Scatter
 from sot.ops.primitives import Reduce
 
@@ -75,6 +75,11 @@ class Nest:
     @property
     def keeps_order(self) -> bool:
         return isinstance(self.node.op, Scatter | Compress | Expand | Scan)
+
+    @property
+    def can_settle_early(self) -> bool:
+        """An `any` or `all` whose remaining elements have no warnings to give."""
+        return bool(self.reduction and self.reduction.function in (LOGICAL_AND, LOGICAL_OR)) and not self.may_fault
 
     @property
     def is_divisible(self) -> bool:

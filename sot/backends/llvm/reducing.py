@@ -10,7 +10,7 @@ from sot.backends.llvm import memory
 from sot.backends.llvm.kernels import Kernel
 from sot.backends.llvm.lanes import Variable, constant, each_part, parts
 from sot.backends.llvm.memory import Group
-from sot.backends.llvm.nests import Operation
+from sot.backends.llvm.nests import Nest, Operation
 from sot.backends.llvm.summation import PairwiseSum
 from sot.backends.llvm.text import Word
 from sot.ir import sizes
@@ -22,6 +22,12 @@ from sot.ops.reductions import identity
 _ACCUMULATORS = 4
 _ADDITIONS_IN_A_ROW = 16  # As many as NumPy's own pairwise sum makes.
 _ROWS_AT_ONCE = 8
+
+
+def is_settled(nest: Nest, total: Any) -> str:
+    """Whether an `any` has found a true element, or an `all` a false one."""
+    assert nest.reduction
+    return str((total if nest.reduction.function is ew.LOGICAL_OR else ~total).name)
 
 
 class ReducingKernel(Kernel):
@@ -78,7 +84,7 @@ class ReducingKernel(Kernel):
 
     def _reduce_inner(self) -> Any:
         code, nest, op = self.code, self.nest, self.op
-        wide = self.width * _ACCUMULATORS if not self._is_strided else max(self.width, _ACCUMULATORS)
+        wide = self.width * (2 if self._is_strided else _ACCUMULATORS)
         length = nest.extents[-1]
         narrow = self.width
         if isinstance(length, int) and length < 2 * wide:
@@ -112,10 +118,16 @@ class ReducingKernel(Kernel):
                 with pairwise.when_full(code.extreme("max", code.subtract(stop, start), wide), block):
                     pairwise.push(gather())
                     clear()
+            if settled:
+                code.leave_if(is_settled(nest, gather()), settled)
 
         clear()
+        settled = code.label() if nest.can_settle_early and sizes.interval(length)[1] > 2 * block else None
         with self._loops(self._outer_reduced):
-            self._blocks(block if pairwise else None, run)
+            self._blocks(block if pairwise or settled else None, run)
+        if settled:
+            code.jump(settled)
+            code.start(settled)
         total = pairwise.finish(gather()) if pairwise else gather()
         code.is_watching = op.may_fault
         each_part(code.suspect, total)
