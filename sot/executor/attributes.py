@@ -61,7 +61,7 @@ _CLASSES: dict[type, type] = {
     Partial: functools.partial, Suspended: GeneratorType,
 }  # fmt: skip
 _WITH_CONSTANT_ATTRIBUTES = (np.dtype, np.finfo, np.iinfo, np.ufunc)
-_EMPTY: dict[type, Any] = {type(each): each for each in ([], (), range(0), "", np.empty(0))}
+_EMPTY: dict[type, Any] = {list: [], tuple: (), range: range(0), str: "", np.ndarray: np.empty(0)}
 _WITH_PLAIN_ACCESS = (SimpleNamespace, functools.partial, tuple, list, dict, set)
 
 

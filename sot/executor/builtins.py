@@ -18,12 +18,14 @@ import numpy as np
 
 from sot.executor import attributes, calls, containers, generators, iteration, operators, polyfills, text
 from sot.executor.handlers import HANDLERS, handles
+from sot.executor.paths import references
 from sot.executor.values import (
     CONTENTS,
     DICT_VIEWS,
     Deferred,
     ErrorState,
     Function,
+    Generator,
     NamedTuple,
     Object,
     Partial,
@@ -46,7 +48,7 @@ if TYPE_CHECKING:
 
 _PLACEHOLDER = getattr(functools, "_PlaceholderType", None)
 _SEQUENCES = (list, tuple, range, str)
-_VIEW_CLASSES = tuple(type(view({})) for view in DICT_VIEWS)
+_VIEW_CLASSES: tuple[type, ...] = tuple(type(view({})) for view in DICT_VIEWS)
 _STORES = (Action.STORE_FAST, Action.STORE_DEREF, Action.STORE_GLOBAL)
 _ITERABLES = (*_SEQUENCES, dict, zip, enumerate, reversed, GeneratorType)
 
@@ -111,6 +113,14 @@ def _iterable(ex: Executor, value: Any, classes: tuple[type, ...] = _ITERABLES) 
     return value
 
 
+def _side_by_side(ex: Executor, iterables: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Each gets a position of its own, which is wrong for an iterator that is given twice."""
+    iterators = [each for each in references(iterables, {}) if isinstance(each, Deferred | Generator)]
+    if len(set(iterators)) < len(iterators):
+        raise unsupported("one iterator is consumed twice over")
+    return tuple(_iterable(ex, each) for each in iterables)
+
+
 def _count(ex: Executor, iterable: Any) -> Size:
     source = ex.resolve(iterable)
     if isinstance(source, Deferred) and source.function in (reversed, enumerate):
@@ -120,7 +130,7 @@ def _count(ex: Executor, iterable: Any) -> Size:
 
 @handles(zip)
 def _zip(ex: Executor, /, *iterables: Any, strict: Any = False) -> Deferred:
-    deferred = Deferred(zip, tuple(_iterable(ex, each) for each in iterables))
+    deferred = Deferred(zip, _side_by_side(ex, iterables))
     if ex.resolve(strict) is not False:
         for first, second in itertools.pairwise(_count(ex, each) for each in iterables):
             ex.g.require_equal(first, second, "the arguments of zip differ in length")
@@ -163,7 +173,7 @@ def _join(ex: Executor, separator: Any, iterable: Any, /) -> Any:
 
 @handles(map)
 def _map(ex: Executor, function: Any, first: Any, /, *others: Any) -> Deferred:
-    return Deferred(map, (function, *(_iterable(ex, each) for each in (first, *others))))
+    return Deferred(map, (function, *_side_by_side(ex, (first, *others))))
 
 
 @handles(filter)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sot import native
-from sot.executor import attributes, containers, executor, handlers, iteration, operators, text
+from sot.executor import attributes, composites, containers, executor, handlers, iteration, operators, text
 from sot.executor.inputs import is_named_tuple, is_plain_data
 from sot.executor.values import (
     CONTENTS,
@@ -137,7 +137,7 @@ def call_library(ex: Executor, function: Any, args: Sequence[Any], kwargs: Mappi
     is_pythons = getattr(function, "__module__", None) in ("builtins", "_operator", "math", "cmath")
     if is_pythons and all(map(_is_python_constant, (*exported, *keywords.values()))):
         return import_(ex, fold(function, exported, keywords))
-    return import_(ex, dispatch.call(ex.g, function, exported, keywords))
+    return import_(ex, dispatch.call(ex.g, function, exported, keywords, whole=composites.stays_whole(ex, function)))
 
 
 def _defaults(ex: Executor, function: Function, name: str, own: Any) -> Any:
@@ -207,7 +207,7 @@ def polyfill(ex: Executor, function: Any) -> Function:
 
 
 def invoke(ex: Executor, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], callee: Callee | None) -> Any:
-    function = ex.resolve(function)
+    function = composites.substitute(ex, ex.resolve(function))
     match function:
         case Method():
             return invoke(ex, function.function, [function.receiver, *args], kwargs, callee)
@@ -251,6 +251,10 @@ def _call_constant(
             raise unsupported(f"this form of {function.__name__}") from None
         return handler(ex, *args, **kwargs)
     if function in operators.SPECIAL_METHODS and not kwargs:
+        if function is pow and len(args) == 3:
+            return call_library(ex, function, args)
+        if len(args) != (1 if function in operators.UNARY else 2):
+            raise raises("an operator gets the wrong number of operands")
         return operators.apply(ex, function, args)
     if function in _FOLDED or getattr(function, "__objclass__", None) in _IMMUTABLE_OWNERS:
         if (result := fold_if_constant(ex, function, args, kwargs)) is not native.UNBOUND:

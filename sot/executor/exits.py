@@ -52,10 +52,15 @@ class Sites(Protocol):
     def point(self, code: CodeType, position: int, depth: int, callee: Callee | None) -> native.Point: ...
 
 
+def _empty_closure(code: CodeType) -> tuple[CellType, ...]:
+    """For a function that gets its real cells later."""
+    return tuple(CellType() for _ in code.co_freevars)
+
+
 def _make_function(
     owner: FunctionType, code: CodeType, defaults: Any, keyword_defaults: Any, annotations: Any, closure: Any
 ) -> FunctionType:
-    function = FunctionType(code, owner.__globals__, None, defaults, closure)
+    function = FunctionType(code, owner.__globals__, None, defaults, closure or _empty_closure(code))
     function.__kwdefaults__ = keyword_defaults
     if isinstance(annotations, tuple):
         function.__annotations__ = dict(zip(annotations[::2], annotations[1::2], strict=True))
@@ -79,7 +84,7 @@ def _generator_code(flow: Flow, position: int, depth: int) -> CodeType:
 
 def _resume_generator(flow: Flow, position: int, point: native.Point, owner: FunctionType, *slots: Any) -> Any:
     code = _generator_code(flow, position, point.stack_depth)
-    function = FunctionType(code, owner.__globals__, closure=tuple(CellType() for _ in code.co_freevars))
+    function = FunctionType(code, owner.__globals__, closure=_empty_closure(code))
     return function(native.Continuation(point, True, owner, *slots))
 
 

@@ -44,6 +44,7 @@ _MAX_REPEATS = 16  # A longer `[number] * n` is a real list.
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 SPECIAL_METHODS = {function: function.__name__.rstrip("_") for function in (*OPERATORS, *IN_PLACE, operator.matmul)}
 SPECIAL_METHODS |= {abs: "abs", pow: "pow"}
+UNARY = (abs, operator.abs, operator.neg, operator.pos, operator.invert)
 # These never warn on constants, so folding them needs no change of the warning filters.
 QUIET = {*SPECIAL_METHODS, operator.getitem, operator.setitem, operator.delitem, format} - {operator.invert}
 

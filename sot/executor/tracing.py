@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any
@@ -71,7 +72,7 @@ def trace(
     flow: Flow,
     position: int,
     function: FunctionType,
-    slots: tuple[Any, ...],
+    slots: Sequence[Any],
     history: History,
     failures: dict[Site, int],
 ) -> Trace:

@@ -195,7 +195,7 @@ REFUSED = {
     # Exception handlers, which only an exit can reach.
     "PUSH_EXC_INFO", "POP_EXCEPT", "CHECK_EXC_MATCH", "CHECK_EG_MATCH", "WITH_EXCEPT_START", "PREP_RERAISE_STAR",
     "CALL_INTRINSIC_2",
-    # Coroutines and delegation.
+    # Coroutines, and delegation whose result is used.
     "GET_AITER", "GET_ANEXT", "BEFORE_ASYNC_WITH", "END_ASYNC_FOR", "GET_AWAITABLE", "ASYNC_GEN_WRAP", "SEND",
     "END_SEND", "CLEANUP_THROW", "GET_YIELD_FROM_ITER",
     # Module and class bodies, and templates.
@@ -249,6 +249,21 @@ def _decode_steps(raw: list[Instr], code: CodeType, names: tuple[str, ...]) -> t
     return steps
 
 
+def _turn_delegations_into_loops(instructions: list[Instruction]) -> None:
+    """A `yield from` whose result is dropped is a `for` loop around a yield. The None that it sends is left off the
+    stack, except just after the yield, which is the only place where CPython can take a generator over."""
+    for position, send in enumerate(instructions):
+        if send.raw[-1].name != "SEND" or instructions[position - 2].raw[-1].name != "GET_YIELD_FROM_ITER":
+            continue
+        assert send.target is not None
+        use = send.target + (VERSION >= (3, 12))
+        if instructions[use].action is Action.POP:
+            get_iterator, load_none, _, _, _, jump_back = instructions[position - 2 : position + 4]
+            get_iterator.steps, load_none.steps = (Step(Action.GET_ITER),), ()
+            send.steps, send.target = (Step(Action.FOR_ITER),), use + 1
+            jump_back.steps = (Step(Action.POP), Step(Action.JUMP))
+
+
 def decode(code: CodeType) -> tuple[Bytecode, list[Instruction]]:
     bytecode = Bytecode.from_code(code, conserve_exception_block_stackdepth=True)
     names = variable_names(code)
@@ -276,4 +291,5 @@ def decode(code: CodeType) -> tuple[Bytecode, list[Instruction]]:
             instruction.target = instruction.raw_target + (_LOOP_CLEAN_UP if last.name == "FOR_ITER" else 0)
         if instruction.protection:
             instruction.handler = positions[instruction.protection.target]
+    _turn_delegations_into_loops(instructions)
     return bytecode, instructions

@@ -96,9 +96,12 @@ class Flow:
         )
 
     def cleans_up(self, position: int) -> bool:
-        """Whether a try or with block surrounds the position. From 3.12 every generator has one handler more."""
+        """Whether a try or with block surrounds the position. From 3.12 generators have other handlers too."""
         handler = self.instructions[position].handler
-        return handler is not None and self.instructions[handler].raw[-1].name != "CALL_INTRINSIC_1"
+        if handler is None:
+            return False
+        name = self.instructions[handler].raw[-1].name
+        return self.cleans_up(handler) if name == "CLEANUP_THROW" else name != "CALL_INTRINSIC_1"
 
     @cached_property
     def depths(self) -> dict[int, int]:
@@ -108,7 +111,7 @@ class Flow:
             for successor in self.successors(position):
                 jumps = successor == instruction.target
                 if instruction.action is Action.FOR_ITER and jumps:
-                    change = -1
+                    change = -2 if instruction.raw[-1].name == "SEND" else -1
                 elif instruction.raw[-1].name == "RETURN_GENERATOR":
                     change = 1
                 else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,7 +69,7 @@ class Step:
 class GuardSet:
     """The loads and checks of one translation, in the order in which the trace needed them."""
 
-    def __init__(self, function: Any, slots: tuple[Any, ...], names: tuple[str, ...]) -> None:
+    def __init__(self, function: Any, slots: Sequence[Any], names: tuple[str, ...]) -> None:
         self.roots = [
             Origin(register, value, name, (register,))
             for register, (value, name) in enumerate(zip((function, *slots), ("", *names), strict=False))

@@ -45,6 +45,8 @@ def ways_of_passing(x):
         lambda x: plain(*1),
         lambda x: x(),
         lambda x: len(x, x),
+        lambda x: operator.iadd(x),
+        lambda x: abs(x, x),
         lambda x: slice(1, 2, 3, 4),
         lambda x: zip(x[0], strict=False),
         lambda x: range(x[0]),
@@ -222,7 +224,18 @@ def test_match(subject):
 @case(2.5, 7, ramp(6))
 def number_builtins(t, n, x):
     return (
-        (abs(-t), round(t), round(x[0]), int(t), float(n), bool(t), complex(t, 1), pow(t, 2), divmod(n, 2)),
+        (
+            abs(-t),
+            round(t),
+            round(x[0]),
+            int(t),
+            float(n),
+            bool(t),
+            complex(t, 1),
+            pow(t, 2),
+            pow(n, 2, 5),
+            divmod(n, 2),
+        ),
         (min(t, n), max(x[0], x[1], t), min([n, 3]), max(x, key=abs), sum((t, n), 1), len(x), type(t), type(x) is list),
     )
 

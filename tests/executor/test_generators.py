@@ -158,11 +158,32 @@ def generators_with_effects(x, log):
 
 def delegating(x):
     yield from differences(x)
+    yield from x
+
+
+@case(LONG)
+def delegation(x):
+    total = sum(delegating(x + 1))
+    for value in delegating(x):
+        total = total * 0.5 + value
+    return total, any(delegating(x))
+
+
+@case(LONG, breaks=None)
+def delegation_across_a_break(x):
+    for i, value in enumerate(delegating(x)):
+        if i == 3:
+            print(value)
+        x[0] += value
+
+
+def relaying(x):
+    yield (yield from differences(x))
 
 
 @case(breaks=None)
-def delegation(x):
-    return sum(delegating(x + 1))
+def result_of_a_delegation(x):
+    return list(relaying(x + 1))
 
 
 class Doubling:
@@ -205,6 +226,12 @@ def explicit_iterator(x):
     values = iter(x + 1)
     first = next(values)
     return first, [pair for pair in zip(values, values, strict=False)], list(values)  # noqa: C416
+
+
+@case(breaks=None)
+def one_iterator_twice(x):
+    numbered = enumerate(x + 1)
+    return list(zip(numbered, numbered, strict=False))
 
 
 test_matches_python = case.as_test()
