@@ -1,5 +1,29 @@
 """NumPy's functions as graph ops: primitives, composites of them, and calls that NumPy runs itself."""
 
-from sot.ops import composites, shapes
+from sot.ops import (
+    comparisons,
+    composites,
+    contractions,
+    joining,
+    linalg,
+    matrices,
+    rearranging,
+    scans,
+    searching,
+    selection,
+    shapes,
+)
 
-__all__ = ["composites", "shapes"]
+__all__ = [
+    "comparisons",
+    "composites",
+    "contractions",
+    "joining",
+    "linalg",
+    "matrices",
+    "rearranging",
+    "scans",
+    "searching",
+    "selection",
+    "shapes",
+]
