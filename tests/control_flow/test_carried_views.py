@@ -1,0 +1,24 @@
+"""Views that pass from one iteration to the next keep their overlap and their identity."""
+
+from harness import ramp
+from one_graph import check_one_graph
+
+
+def test_assignment_from_a_carried_view_of_the_target():
+    def shift(a, b):
+        first, second = a, b
+        for _ in range(3):
+            b[1:] = first[::-1][:-1]
+            first, second = second, first
+
+    check_one_graph(shift, *((a, a[::-1]) for a in (ramp(5), ramp(40))))
+
+
+def test_views_from_different_iterations_are_different_objects():
+    def last_two(table, n):
+        old = new = table[0]
+        for _ in range(n):
+            old, new = new, table[1]
+        return old, new
+
+    check_one_graph(last_two, *((ramp(3, 3), n) for n in (3, 0, 1, 2)))
