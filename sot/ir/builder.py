@@ -17,6 +17,7 @@ from sot.ir.graph import (
     Compare,
     Counter,
     Exit,
+    Fault,
     Label,
     Location,
     Node,
@@ -96,6 +97,14 @@ class Builder:
             yield
         finally:
             self._initialising = previous
+
+    @contextmanager
+    def muting(self, faults: Fault) -> Iterator[None]:
+        previous, self.muted = self.muted, self.muted | faults
+        try:
+            yield
+        finally:
+            self.muted = previous
 
     def emit(self, op: Op, operands: Sequence[Operand], result: Value | None, speculative: bool = False) -> None:
         may_exit = (

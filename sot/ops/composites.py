@@ -29,6 +29,7 @@ from sot.ops.idioms import fortran_or_c, laid_out, owned_like, with_rank
 from sot.ops.indexing import item_at
 from sot.ops.layout import copy_order
 from sot.ops.primitives import dtype_of
+from sot.ops.quirks import CLIP_KEEPS_SIGN_OF_ZERO
 from sot.ops.reductions import all_, mean, sum_
 from sot.ops.registry import NotNative, implements
 from sot.ops.ufuncs import apply, apply_operator, common_dtype, where
@@ -68,7 +69,9 @@ def clip(g: Builder, a: Any, a_min: Any, a_max: Any) -> Value:
     if dtype.kind == "c":
         raise NotNative("complex numbers are clipped by NumPy")
     clipped = cast(g, result, dtype)
-    keeps_sign_of_zero = len(limits) == 2 and not any(shape_of(need_operand(limit)) for _, limit in limits)
+    keeps_sign_of_zero = (
+        CLIP_KEEPS_SIGN_OF_ZERO and len(limits) == 2 and not any(shape_of(need_operand(limit)) for _, limit in limits)
+    )
     for ufunc, limit in limits:
         clipped = apply(g, ufunc, limit, clipped) if keeps_sign_of_zero else apply(g, ufunc, clipped, limit)
     assert isinstance(clipped, Value)
@@ -86,7 +89,7 @@ def linspace(g: Builder, start: Any, stop: Any, num: Any = 50, endpoint: Any = T
     if not (is_number(start) and is_number(stop)) or common_dtype(start, stop, 1.0) != double:
         raise NotNative("linspace is native between two numbers, in double precision")
     wanted, length, has_end = as_dtype(dtype, double), as_size(g, num), need_flag(endpoint)
-    if wanted != double or g.knows(1 - length):
+    if wanted != double or sizes.estimate(length) < 2:
         raise NotNative("linspace converts its result, or has no step")
     g.require(length - 2, "linspace has no step")
     first, last = cast(g, start, double), cast(g, stop, double)

@@ -9,7 +9,7 @@ import numpy as np
 
 from sot.ir import sizes
 from sot.ir.builder import Builder
-from sot.ir.graph import Value
+from sot.ir.graph import ALL_FAULTS, NO_FAULTS, Value
 from sot.ir.types import ArrayType, DType
 from sot.ops import elementwise as ew
 from sot.ops.arguments import as_dtype, is_python_number, need_array, shape_of
@@ -18,6 +18,7 @@ from sot.ops.creation import array, as_array, as_operand
 from sot.ops.indexing import whole, window
 from sot.ops.layout import broadcast, stretch
 from sot.ops.primitives import MatrixProduct, Reduce, dtype_of
+from sot.ops.quirks import DOT_WARNS
 from sot.ops.reductions import emit_reduce
 from sot.ops.registry import NotNative, implements
 from sot.ops.shapes import ravel
@@ -79,7 +80,8 @@ def matmul(g: Builder, x1: Any, x2: Any, /, out: Any = None) -> Value:
 
 @implements(np.dot, "dot")
 def dot(g: Builder, a: Any, b: Any) -> Value:
-    return _product(g, a, b, "dot")
+    with g.muting(NO_FAULTS if DOT_WARNS else ALL_FAULTS):
+        return _product(g, a, b, "dot")
 
 
 def outer_ufunc(g: Builder, ufunc: np.ufunc, a: Any, b: Any, /) -> Value:

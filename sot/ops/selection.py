@@ -216,6 +216,8 @@ def _checked_positions(g: Builder, index: Value, size: Size) -> Value:
 def _scatter(g: Builder, array: Value, index: Any, source: Operand, op: Scatter) -> None:
     selection = _select(g, array, index)
     common, indices = _common_indices(g, selection)
+    if any(root_of(each) is root_of(array) for each in indices):
+        raise NotNative("whether NumPy copies an index that it is overwriting depends on its release")
     if iteration_order(indices, len(common)) != list(range(len(common))) or any(
         sizes.estimate(stride) < 0 for each in indices for stride in each.array.strides
     ):

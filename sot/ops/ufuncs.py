@@ -18,6 +18,7 @@ from sot.ops.creation import as_operand, fill
 from sot.ops.indexing import assign
 from sot.ops.layout import broadcast, broadcast_to, iteration_order
 from sot.ops.primitives import Map, Semantics, dtype_of
+from sot.ops.quirks import POWER_LOOP_TAKES_SHORTCUTS
 from sot.ops.registry import NotNative, implements
 from sot.utils.errors import raises
 
@@ -111,6 +112,8 @@ def _small_power(g: Builder, base: Operand, exponent: Any, dtype: DType, semanti
     if isinstance(exponent, complex | np.complexfloating) or is_python_number(base):
         return None
     shortcuts = {2: ew.SQUARE, 0.5: ew.SQRT, -1: ew.RECIPROCAL} if dtype.kind == "f" else {2: ew.SQUARE}
+    if exponent == 0.5 and not POWER_LOOP_TAKES_SHORTCUTS:
+        return None
     if exponent in shortcuts and (semantics is Semantics.UFUNC or (exponent == 2 and dtype.kind == "f")):
         if dtype.kind == "c" and type(exponent) is not int:
             return None
@@ -155,6 +158,11 @@ def apply_operator(g: Builder, function: Any, *arguments: Any) -> Value:
         raise NotNative("the dtype of a boolean's power depends on the exponent's value")
     if elementwise is ew.POWER and kinds[0] == "c" and is_array(operands[0]) and _may_be_root_or_inverse(operands[1]):
         raise NotNative("** calls sqrt or reciprocal, whose special values are not power's")
+    if elementwise is ew.POWER and is_array(operands[0]) and not (POWER_LOOP_TAKES_SHORTCUTS or shape_of(operands[1])):
+        if type(operands[1]) not in (int, float):
+            raise NotNative("the result depends on the exponent's value")
+        if operands[1] == 0.5 and kinds[0] == "f":
+            return apply(g, np.sqrt, operands[0])
     if elementwise in _ORDERINGS and "c" in kinds and semantics is Semantics.SCALAR:
         raise NotNative("complex scalars order NaNs in their own way")
     if type_of(operands[0]) == SCALAR_TYPES[complex] and type_of(operands[-1]) == SCALAR_TYPES[np.float64]:

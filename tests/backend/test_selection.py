@@ -41,8 +41,8 @@ def test_gather_and_scatter_with_duplicates_and_negative_indices(dtype, count):
 
 
 FORMS = [
-    "i", "i, j", "i, :", ":, i", "i, 1", "1, :, i", "i[:, None], j", "..., i", "i, :, j", "i, None", ":, i, j", "[0, 2, -1]",
-    "1:, i, ::2", "m", "m, 1", ":, n", "m, :", "i, ..., 0", "full", "None, i",
+    "i", "i, j", "i, :", ":, i", "i, 1", "1, :, i", "i[:, None], j", "..., i", "i, :, j", "i, None", ":, i, j",
+    "[0, 2, -1]", "1:, i, ::2", "m", "m, 1", ":, n", "m, :", "i, ..., 0", "full", "None, i",
 ]  # fmt: skip
 
 

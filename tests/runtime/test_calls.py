@@ -146,7 +146,7 @@ def test_the_hook_compiles_a_helper_behind_a_library_call():
         return total + x * x
 
     def function(rows):
-        return functools.reduce(helper, rows)
+        return np.apply_along_axis(helper, 1, rows, rows[0])
 
     assert check(function, ramp(6, 4), breaks=1).native_runs >= 10
 

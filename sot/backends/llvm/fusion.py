@@ -111,10 +111,10 @@ class Fusion:
         for statement in region:
             self._places[statement] = _Place(len(self._places), stretch, loops, depth)
             for operand in set(filter(is_array, direct_operands(statement))):
-                self._readers[operand].append(statement)  # type: ignore[index]
+                self._readers[operand].append(statement)
             snapshot = snapshot_of(statement)
             for operand in filter(is_array, snapshot.operands if snapshot else ()):
-                self._keepers[root_of(operand)].append(statement)  # type: ignore[arg-type]
+                self._keepers[root_of(operand)].append(statement)
             if isinstance(statement, Node) and statement.op.has_effect:
                 self._effects.append(statement)
             if isinstance(statement, If | Block | Loop):
@@ -213,7 +213,7 @@ class Fusion:
             entered = [loop for loop in self._places[user].loops if loop not in place.loops] + [user] * isinstance(
                 user, Loop
             )
-            last = max(last, self._loop_ends[entered[0]] if entered else self._places[user].position)  # type: ignore[index]
+            last = max(last, self._loop_ends[entered[0]] if entered else self._places[user].position)
         self._last_use[value] = last
         first = bisect_right(self._effects, place.position, key=lambda effect: self._places[effect].position)
         between = []
