@@ -76,6 +76,7 @@ class Executor:
         self.callers: list[Frame] = []
         self.captures: list[loops.Capture] = []
         self.loop_forms: dict[tuple[Flow, int], dict[merging.Slot, Form]] = {}
+        self.unstable_loops: dict[tuple[Flow, int], BreakGraphError] = {}
         self.departures: dict[Snapshot, Departure] = {}
         self.original_lists: dict[Object, Items | RealList] = {}
         self.written_objects: set[Object] = set()

@@ -70,6 +70,9 @@ def trace_loop(ex: Executor, path: Path, *, may_peel: bool = True) -> Outcome:
     if capture.trips is not None and (is_unrolled or capture.trips <= 1):
         return _unroll(ex, path)
 
+    place = ex.flow, path.position
+    if place in ex.unstable_loops and not capture.can_unroll:  # Enclosing loops would try it again and again.
+        return _trace_once(ex, path, ex.unstable_loops[place])
     failure = BreakGraphError(Reason.DATA_DEPENDENT, "SOT_WITH_CONTROL_FLOW is off")
     if ex.captures_control_flow and not is_unrolled:
         ex.captures.append(capture)
@@ -84,8 +87,10 @@ def trace_loop(ex: Executor, path: Path, *, may_peel: bool = True) -> Outcome:
         finally:
             ex.captures.pop()
         ex.g.node_count = node_count
-        if may_peel and not capture.can_unroll:
-            return _peel(ex, path)
+        if not capture.can_unroll:
+            if may_peel:
+                return _peel(ex, path)
+            ex.unstable_loops[place] = failure
     return _unroll(ex, path) if capture.can_unroll else _trace_once(ex, path, failure)
 
 

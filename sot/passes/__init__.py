@@ -16,6 +16,8 @@ PIPELINE: tuple[Callable[[Graph], None], ...] = (predicate_masks, remove_dead_co
 
 
 def optimize(graph: Graph) -> None:
+    # Nothing yet guards that the inputs are disjoint: which of them are written depends on what the passes leave.
+    promised, graph.overlapping_inputs = graph.overlapping_inputs, True
     for number, stage in enumerate((None, *PIPELINE)):
         if stage:
             stage(graph)
@@ -23,3 +25,4 @@ def optimize(graph: Graph) -> None:
             verify(graph)
         if logs.code_level in (number, logs.EVERY_PASS):
             logs.code_logger.info("After %d (%s):\n%s", number, stage.__name__ if stage else "tracing", graph)
+    graph.overlapping_inputs = promised

@@ -22,3 +22,13 @@ def test_views_from_different_iterations_are_different_objects():
         return old, new
 
     check_one_graph(last_two, *((ramp(3, 3), n) for n in (3, 0, 1, 2)))
+
+
+def test_element_that_an_overlapping_argument_overwrites():
+    def accumulate(a, b):
+        for _ in range(4):
+            a[-1] += 1
+            b -= 3
+
+    shared = ramp(5)
+    check_one_graph(accumulate, (ramp(5), ramp(5)[::-1]), (shared, shared[::-1]))
