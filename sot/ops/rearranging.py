@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Container, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,22 +12,77 @@ from sot.ir import sizes
 from sot.ir.builder import Builder
 from sot.ir.graph import Value
 from sot.ir.sizes import Size
+from sot.ir.types import DTYPES, ArrayType
 from sot.ops import numbers
 from sot.ops.arguments import as_axes, as_axis, as_size, as_sizes, is_integer, is_number, need_array, need_flag
 from sot.ops.casts import cast_for_store
 from sot.ops.creation import array, as_array, count, empty, new_type
+from sot.ops.elementwise import Elementwise
 from sot.ops.idioms import flat, fortran_or_c, laid_out, slice_along, with_rank
 from sot.ops.indexing import Span, assign, whole, window
+from sot.ops.lanes import Lanes
 from sot.ops.layout import copy_order, stretch
 from sot.ops.movement import Gather
+from sot.ops.primitives import dtype_of
 from sot.ops.registry import NotNative, implements
 from sot.ops.selection import gather
 from sot.ops.shapes import expand_dims, flip, permute, reshape
-from sot.ops.ufuncs import apply, where
+from sot.ops.ufuncs import apply, emit_map
+
+_INDEX = DTYPES["l"]
+_MOST_GATHERED_SLOWLY = 1 << 15  # Elements. Up to here, the saved dispatch outweighs NumPy's faster copy.
 
 
-def _take_runs(g: Builder, a: Value, axis: int, positions: Value, order: Sequence[int]) -> Value:
+# The graph's Python form calls these three. Each is one op, so that it is cheap enough to fuse into every row.
+def nearest_position(index: Any, size: Any) -> Any:
+    return np.clip(index, 0, size - 1)
+
+
+def wrapped_position(index: Any, size: Any) -> Any:
+    return index % size
+
+
+def reflected_position(index: Any, size: Any) -> Any:
+    return np.minimum(abs(index), 2 * size - 2 - index)
+
+
+def _nearest(index: Lanes, size: Lanes) -> Lanes:
+    return (index < 0).select(index.like(0), (index < size).select(index, size - 1))
+
+
+def _wrapped(index: Lanes, size: Lanes) -> Lanes:
+    return (index < 0).select(index + size, (index < size).select(index, index - size))
+
+
+def _reflected(index: Lanes, size: Lanes) -> Lanes:
+    return (index < 0).select(-index, (index < size).select(index, size + size - index - 2))
+
+
+class _Boundary(NamedTuple):
+    position: Elementwise  # Where an index reads, given the size of the axis.
+    reach: Callable[[Size], Size]  # How far outside the axis it may lie.
+
+
+_BOUNDARIES = {
+    "edge": _Boundary(Elementwise(nearest_position, "", {"i": _nearest}, faults=""), lambda size: sizes.MAX_SIZE),
+    "wrap": _Boundary(Elementwise(wrapped_position, "", {"i": _wrapped}, faults=""), lambda size: size),
+    "reflect": _Boundary(Elementwise(reflected_position, "", {"i": _reflected}, faults=""), lambda size: size - 1),
+}
+
+
+def _read_beyond(g: Builder, a: Value, axis: int, span: Span, mode: str, order: Sequence[int]) -> Value:
+    """A span that covers every element of the axis, and may start before it or end after it."""
+    index = apply(g, np.add, count(g, span.length), span.start)
+    positions = emit_map(g, _BOUNDARIES[mode].position, [index, a.array.shape[axis]], (_INDEX, _INDEX), _INDEX)
     return gather(g, a, [positions], Gather(axis, is_ramp=True, takes_all=True), order)
+
+
+def _leave_slow_rows_to_numpy(kind: ArrayType, axes: Container[int], narrowest: int = 4) -> None:
+    """Along the innermost axis only adjacent elements load as vectors, and only as many as there are positions."""
+    inner, width = kind.order[-1], kind.dtype.itemsize
+    is_slow = inner in axes and (width < narrowest or sizes.estimate(kind.strides[inner]) != width)
+    if is_slow and sizes.estimate(kind.size) > _MOST_GATHERED_SLOWLY:
+        raise NotNative("NumPy copies long rows of narrow or spaced elements faster")
 
 
 def _natural_sizes(g: Builder, given: Any) -> list[Size]:
@@ -37,19 +92,10 @@ def _natural_sizes(g: Builder, given: Any) -> list[Size]:
     return found
 
 
-def _first_after_roll(g: Builder, shift: Size, size: Size) -> Size:
-    """The position that a roll brings to the front, from 0 to `size`."""
+def _within_one_turn(g: Builder, shift: Size, size: Size) -> Size:
     if isinstance(shift, int) and g.can_assume(size - abs(shift)):
-        return size - shift if shift > 0 else -shift
-    return size - as_size(g, numbers.apply_operator(g, operator.mod, shift, sizes.maximum(size, 1)))
-
-
-def _roll_axis(g: Builder, a: Value, shift: Size, axis: int, order: Sequence[int]) -> Value:
-    size = a.array.shape[axis]
-    ahead = slice_along(g, count(g, 2 * size), 0, Span(_first_after_roll(g, shift, size), size))
-    return _take_runs(
-        g, a, axis, where(g, apply(g, np.less, ahead, size), ahead, apply(g, np.subtract, ahead, size)), order
-    )
+        return shift
+    return as_size(g, numbers.apply_operator(g, operator.mod, shift, sizes.maximum(size, 1)))
 
 
 @implements(np.roll)
@@ -66,8 +112,10 @@ def roll(g: Builder, a: Any, shift: Any, axis: Any = None) -> Value:
         axes *= len(shifts)
     if not axes or len(axes) != len(shifts):
         raise NotNative("the shifts do not match the axes")
+    _leave_slow_rows_to_numpy(kind, axes)
     for along, amount in zip(axes, shifts, strict=True):
-        source = _roll_axis(g, source, amount, along, copy_order(kind, "K", kind.rank))
+        span = Span(-_within_one_turn(g, amount, kind.shape[along]), kind.shape[along])
+        source = _read_beyond(g, source, along, span, "wrap", copy_order(kind, "K", kind.rank))
     return source
 
 
@@ -77,6 +125,8 @@ def tile(g: Builder, A: Any, reps: Any) -> Value:
     if not (g.can_assume(source.array.size - 1) and any(g.can_assume(each - 2) for each in counts)):
         raise NotNative("without a repetition the result is laid out and owned in another way")
     source = with_rank(g, source, len(counts))
+    if source.array.rank > 1:
+        _leave_slow_rows_to_numpy(source.array, source.array.order, narrowest=1)
     pairs = list(zip([1] * (source.array.rank - len(counts)) + counts, source.array.shape, strict=True))
     kind = new_type(g, [times * size for times, size in pairs], source.array.dtype)
     spread = expand_dims(g, source, tuple(range(0, 2 * len(pairs), 2)))
@@ -98,38 +148,11 @@ def repeat(g: Builder, a: Any, repeats: Any, axis: Any = None) -> Value:
     return result
 
 
-def _nearest(g: Builder, index: Value, size: Size) -> Value:
-    return apply(g, np.minimum, apply(g, np.maximum, index, 0), size - 1)
-
-
-def _wrapped(g: Builder, index: Value, size: Size) -> Value:
-    inside = where(g, apply(g, np.less, index, size), index, apply(g, np.subtract, index, size))
-    return where(g, apply(g, np.less, index, 0), apply(g, np.add, index, size), inside)
-
-
-def _reflected(g: Builder, index: Value, size: Size) -> Value:
-    return apply(g, np.minimum, apply(g, np.absolute, index), apply(g, np.subtract, 2 * size - 2, index))
-
-
-# For each mode, where an index outside the array reads, and how far outside it may lie.
-_PAD_MODES: dict[str, tuple[Callable[[Builder, Value, Size], Value], Callable[[Size], Size]]] = {
-    "edge": (_nearest, lambda size: sizes.MAX_SIZE),
-    "wrap": (_wrapped, lambda size: size),
-    "reflect": (_reflected, lambda size: size - 1),
-}
-
-
 def _pad_widths(g: Builder, widths: Any, rank: int) -> list[list[Size]]:
-    is_nested = isinstance(widths, list | tuple) and any(isinstance(each, list | tuple) for each in widths)
-    rows = list(widths) if is_nested else [widths]
-    if is_nested and not all(isinstance(row, list | tuple) for row in rows):
-        raise NotNative("the widths are ragged")
-    if any(
-        isinstance(each, Value | np.generic)
-        for row in rows
-        for each in (row if isinstance(row, list | tuple) else [row])
-    ):
-        raise NotNative("NumPy rejects some types of width")
+    is_nested = isinstance(widths, list | tuple) and all(isinstance(each, list | tuple) for each in widths)
+    rows = widths if is_nested else [widths if isinstance(widths, list | tuple) else [widths]]
+    if not all(is_integer(each) and dtype_of(each).kind == "i" for row in rows for each in row):
+        raise NotNative("the widths are not signed integers")
     pairs = [_natural_sizes(g, row) for row in rows]
     if len(pairs) not in (1, rank) or {len(pair) for pair in pairs} not in ({1}, {2}):
         raise NotNative("the widths do not match the axes")
@@ -161,14 +184,14 @@ def pad(g: Builder, array: Any, pad_width: Any, mode: Any = "constant", **option
     widths, order = _pad_widths(g, pad_width, source.array.rank), fortran_or_c(source)
     if mode == "constant" and options.keys() <= {"constant_values"}:
         return _pad_with(g, source, widths, options.get("constant_values", 0))
-    if mode not in _PAD_MODES or options:
+    if mode not in _BOUNDARIES or options:
         raise NotNative("this mode of padding is not native")
-    position, reach = _PAD_MODES[mode]
+    _leave_slow_rows_to_numpy(source.array, order)
     for axis, (size, (before, after)) in enumerate(zip(source.array.shape, widths, strict=True)):
-        if not all(map(g.can_assume, (size - 1, reach(size) - before, reach(size) - after))):
+        reach = _BOUNDARIES[mode].reach(size)
+        if not all(map(g.can_assume, (size - 1, reach - before, reach - after))):
             raise NotNative("the padding may be wider than the array")
-        index = apply(g, np.subtract, count(g, before + size + after), before)
-        source = _take_runs(g, source, axis, position(g, index, size), order)
+        source = _read_beyond(g, source, axis, Span(-before, before + size + after), mode, order)
     return source
 
 
@@ -180,8 +203,8 @@ def meshgrid(g: Builder, *xi: Any, sparse: Any = False, indexing: Any = "xy") ->
     axes = [1, 0, *range(2, rank)] if indexing == "xy" and rank > 1 else list(range(rank))
     grids = [with_rank(g, vector, rank, rank - 1 - axis) for vector, axis in zip(vectors, axes, strict=True)]
     if not need_flag(sparse):
-        shape = new_type(g, [vectors[axis].array.size for axis in axes], np.dtype(complex)).shape
-        grids = [stretch(g, grid, shape) for grid in grids]
+        shape = [vectors[axis].array.size for axis in axes]
+        grids = [stretch(g, grid, new_type(g, shape, grid.array.dtype).shape) for grid in grids]
     return tuple(laid_out(g, grid, range(rank)) for grid in grids)
 
 

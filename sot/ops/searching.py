@@ -20,7 +20,8 @@ from sot.ops.reductions import emit_reduce, reduce, sum_
 from sot.ops.registry import NotNative, implements
 from sot.ops.ufuncs import apply, where
 
-_LONGEST_SEARCHED_ROW = 256  # NumPy searches adjacent elements in one pass, and this takes two.
+# NumPy searches adjacent elements in one pass and this takes two, so it wins only by saving calls.
+_LONGEST_SEARCHED_ROW, _ALWAYS_SEARCHED = 32, 256
 _MOST_COUNTED_FLAGS = 2048  # NumPy counts in narrow lanes.
 _COUNT_IS_PYTHON_INT = not isinstance(np.count_nonzero(()), np.generic)
 
@@ -34,7 +35,8 @@ def _position_of(g: Builder, extreme: np.ufunc, a: Any, axis: Any, keepdims: Any
     kind = source.array
     along = as_axis(g, 0 if axis is None else axis, kind.rank)
     length = kind.shape[along]
-    if sizes.estimate(length) > _LONGEST_SEARCHED_ROW and kind.order[-1] == along:
+    is_long = sizes.estimate(length) > _LONGEST_SEARCHED_ROW and sizes.estimate(kind.size) > _ALWAYS_SEARCHED
+    if is_long and kind.order[-1] == along:
         raise NotNative("NumPy searches long rows faster")
     is_best = apply(g, np.equal, source, reduce(g, extreme, source, along, keepdims=kind.rank > 1))
     if kind.dtype.kind == "f":

@@ -7,6 +7,10 @@ native, unless it is listed in `LEFT_TO_NUMPY`; with any operands it must do wha
 from typing import NamedTuple
 
 import numpy as np
+from harness import clone
+
+import sot
+from sot.ir.graph import nodes
 
 REGROUPED = 64  # ulps
 
@@ -18,6 +22,11 @@ class Form(NamedTuple):
 
     def compile(self):
         return eval(f"lambda a, b, n, x: ({self.source})", {"np": np})
+
+
+def ops_of(function, *args):
+    graphs = sot.explain(function, *clone(args)).graphs
+    return [str(node.op).partition("[")[0] for graph in graphs for node in nodes(graph.body)]
 
 
 def forms(*sources, rank=2, ulps=0):

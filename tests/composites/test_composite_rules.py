@@ -2,13 +2,11 @@
 
 import numpy as np
 import pytest
-from composite_forms import FORMS, LEFT_TO_NUMPY
-from harness import check, check_calls, clone, ramp
+from composite_forms import FORMS, LEFT_TO_NUMPY, ops_of
+from harness import check, check_calls, ramp
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import sot
-from sot.ir.graph import nodes
 from sot.ops import comparisons, composites, contractions, joining, matrices, rearranging, scans, searching
 from sot.ops.registry import FUNCTIONS
 
@@ -18,11 +16,6 @@ DTYPES = [np.float64, np.float32, np.int64, np.int8, np.uint8, np.uint64, bool, 
 SPECIAL = [np.nan, np.inf, -np.inf, -0.0, 0.0, 0.5, 2.5, 1e-7]
 
 each_form = pytest.mark.parametrize("form", ALL_FORMS, ids=lambda form: form.source)
-
-
-def ops_of(function, *args):
-    graphs = sot.explain(function, *clone(args)).graphs
-    return [str(node.op).partition("[")[0] for graph in graphs for node in nodes(graph.body)]
 
 
 def usual_arguments(shape, n=2, x=2.5):
