@@ -33,6 +33,7 @@ from sot.executor.values import (
     Super,
 )
 from sot.frontend.instructions import Action, contains
+from sot.guards.records import Kind
 from sot.ir import sizes
 from sot.ir.graph import NO_FAULTS, is_operand, type_of
 from sot.ir.sizes import Size
@@ -51,6 +52,15 @@ _SEQUENCES = (list, tuple, range, str)
 _VIEW_CLASSES: tuple[type, ...] = tuple(type(view({})) for view in DICT_VIEWS)
 _STORES = (Action.STORE_FAST, Action.STORE_DEREF, Action.STORE_GLOBAL)
 _ITERABLES = (*_SEQUENCES, dict, zip, enumerate, reversed, GeneratorType)
+
+
+class _Registrations:
+    """Its length counts the calls of `ABCMeta.register`, so a guard can watch them without running Python."""
+
+    __len__: Any = staticmethod(abc.get_cache_token)
+
+
+_REGISTRATIONS = _Registrations()
 
 
 def _name(ex: Executor, value: Any) -> str:
@@ -220,13 +230,20 @@ def _isinstance(ex: Executor, value: Any, classinfo: Any, /) -> bool:
     lookup = None if attributes.is_builtin(cls) else attributes.class_attribute(ex, cls, "__getattribute__")
     if cls in weakref.ProxyTypes or isinstance(lookup, Function) or not attributes.inherits(ex, cls, "__class__"):
         raise unsupported(f"{cls.__name__} overrides __class__")
-    attributes.bases_of(ex, cls)
-    return issubclass(cls, _classes(ex, classinfo))
+    return _issubclass(ex, cls, classinfo)
 
 
 @handles(issubclass)
 def _issubclass(ex: Executor, cls: Any, classinfo: Any, /) -> bool:
-    return bool(calls.fold(issubclass, [calls.export(ex, cls), _classes(ex, classinfo)]))
+    if not isinstance(cls := ex.resolve(cls), type):
+        raise unsupported("issubclass of something that is not a class")
+    attributes.bases_of(ex, cls)
+    classes = _classes(ex, classinfo)
+    if issubclass(cls, classes):
+        return True
+    if any(isinstance(each, abc.ABCMeta) for each in classes):
+        ex.guards.add(Kind.HAS_LENGTH, None, ex.guards.constant(_REGISTRATIONS).register, len(_REGISTRATIONS))
+    return False
 
 
 @handles(super)

@@ -17,6 +17,7 @@ from sot.executor import attributes, composites, containers, executor, handlers,
 from sot.executor.inputs import is_named_tuple, is_plain_data
 from sot.executor.values import (
     CONTENTS,
+    TWIN,
     Function,
     Generator,
     Items,
@@ -32,7 +33,8 @@ from sot.frontend.resume import Callee
 from sot.ir.graph import Value, is_operand
 from sot.ir.sizes import Expr, atoms
 from sot.ops import dispatch
-from sot.ops.library import GrowingList, Pending, Record
+from sot.ops.library import GrowingList, Pending, Record, Stream
+from sot.ops.purity import is_random_stream
 from sot.utils.errors import BreakGraphError, Reason, raises, unsupported
 
 if TYPE_CHECKING:
@@ -71,6 +73,8 @@ def export(ex: Executor, value: Any) -> Any:
             return [export(ex, part) for part in contents.values]
         case Object(origin=origin) if origin and value.cls.__module__.startswith("numpy.random"):
             return ex.inputs.real(origin)
+        case Object() if is_random_stream(value.cls):
+            return ex.resolve(ex.path.heap[value, TWIN])
     if isinstance(value, Value | Expr) or is_constant(value):
         return value
     raise BreakGraphError(Reason.UNSUPPORTED_VALUE, f"{attributes.describe(ex, value)} is not supported here")
@@ -85,6 +89,10 @@ def import_(ex: Executor, result: Any) -> Any:
             return result.value
         case Record():
             return NamedTuple(result.cls, import_(ex, result.items))
+        case Stream():
+            stream = Object(result.cls)
+            ex.store(stream, TWIN, result.value)
+            return stream
         case GrowingList():
             return containers.with_contents(ex, list, RealList(result.value, result.item))
         case list():
@@ -134,6 +142,10 @@ def _is_python_constant(value: Any) -> bool:
 def call_library(ex: Executor, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] = NO_KEYWORDS) -> Any:
     exported = [export(ex, arg) for arg in args]
     keywords = {key: export(ex, value) for key, value in kwargs.items()}
+    if getattr(function, "__name__", None) == "default_rng" and len(given := [*args, *kwargs.values()]) == 1:
+        seed = ex.resolve(given[0])
+        if isinstance(seed, Object) and issubclass(seed.cls, np.random.Generator) and kwargs.keys() <= {"seed"}:
+            return seed
     is_pythons = getattr(function, "__module__", None) in ("builtins", "_operator", "math", "cmath")
     if is_pythons and all(map(_is_python_constant, (*exported, *keywords.values()))):
         return import_(ex, fold(function, exported, keywords))

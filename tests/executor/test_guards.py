@@ -1,6 +1,9 @@
 """Whatever a trace relied on is changed between calls."""
 
+import abc
+import enum
 import functools
+import sys
 import types
 
 import numpy as np
@@ -199,3 +202,101 @@ def test_read_only_arrays():
     locked = ramp(6)
     locked.flags.writeable = False
     check_calls(function, [(x, ramp(6), writes) for x in (ramp(6), locked) for writes in (False, True)], breaks=None)
+
+
+class Holder:
+    def __init__(self, **fields):
+        for name, value in fields.items():
+            setattr(self, name, value)
+
+
+def _calls(*firsts):
+    return [(first, ramp(6)) for first in firsts]
+
+
+def test_attributes_come_and_go():
+    def use(holder, x):
+        if x[0] > 0:
+            holder.last = x[0]
+        return x * getattr(holder, "gain", 1), hasattr(holder, "last")
+
+    holders = (Holder(), Holder(gain=2.0), Holder(last=None), Holder(gain=ramp(6), last=1.0), Holder())
+    check_calls(use, [(holder, sign * ramp(6)) for holder in holders for sign in (1, -1)])
+
+
+def test_object_and_dict_become_one():
+    def use(pair, x):
+        holder, fields = pair
+        holder.k = x + 1
+        return fields["k"]
+
+    translated, holder = sot.symbolic_translate(use), Holder(k=0.0)
+    assert translated((holder, {"k": 5.0}), 1.0) == 5.0
+    assert translated((holder, vars(holder)), 2.0) == 3.0
+
+
+def test_history_changes_its_kind_of_item():
+    def extend(history, x):
+        history.append((history[-1][0] + 1, x[0]))
+        return np.array(history) * 2
+
+    histories = [[(0, 1.0)] * 20, [(0.5, 1.0)] * 21, [[1, 2]] * 22, [(1, 2, 3)] * 20, [(np.int8(1), 2j)] * 20, []]
+    check_calls(extend, _calls(*histories), breaks=None, native=False, ulps=4)
+
+
+def test_long_list_changes_its_items():
+    lists = [[1.0] * 30, [1.0] * 29 + [2], [ramp(6)] * 30, [1.0, "a"] * 15, [np.float32(1)] * 30, [True] * 30]
+    check_calls(lambda items, x: x * sum(items) + items[3], _calls(*lists), breaks=None, native=False)
+
+
+def test_formatted_values_change():
+    values = (1, 2, 3, -1.5, float("nan"), "text", True, None, np.float32(0.1), (1, 2.0), 2**70, ramp(2))
+    check_calls(lambda value, x: (x + 1, f"<{value}|{value!r}>", "%s" % (value,)), _calls(*values), breaks=None)  # noqa: UP031
+
+
+def test_computed_key_changes():
+    table = {f"w{k}": float(k) for k in range(4)}
+    check_calls(lambda k, x: x * table[f"w{k}"], _calls(0, 1, 2, 3, 4, 1))
+
+
+def test_enum_members_change():
+    Mode = enum.Enum("Mode", {"A": 1.0, "B": [2.0]})
+
+    def use(mode, x):
+        Mode.B.value[0] += 1
+        return x * (Mode.A.value if mode is Mode.A else mode.value[0])
+
+    translated = sot.symbolic_translate(use)
+    assert [translated(mode, 1.0) for mode in (Mode.B, Mode.A, Mode.B)] == [3.0, 1.0, 5.0]
+
+
+def test_imported_module_is_replaced(monkeypatch):
+    def use(x):
+        from sot_test_module import gain
+
+        return x * gain
+
+    translated = sot.symbolic_translate(use)
+    for gain in (2, 3.0):
+        module = types.ModuleType("sot_test_module")
+        module.gain = gain
+        monkeypatch.setitem(sys.modules, "sot_test_module", module)
+        assert translated(1.0) == gain
+    monkeypatch.delitem(sys.modules, "sot_test_module")
+    with pytest.raises(ModuleNotFoundError):
+        translated(1.0)
+
+
+def test_numpy_is_monkeypatched(monkeypatch):
+    translated = sot.symbolic_translate(lambda x: np.abs(x) + 1)
+    assert translated(-1.0) == 2
+    monkeypatch.setattr(np, "abs", np.positive)
+    assert translated(-1.0) == 0
+
+
+def test_abstract_base_gains_a_member():
+    Base, Member = abc.ABCMeta("Base", (), {}), type("Member", (), {})
+    translated = sot.symbolic_translate(lambda each, x: x + isinstance(each, Base))
+    assert translated(Member(), 1.0) == 1
+    Base.register(Member)
+    assert translated(Member(), 1.0) == 2
