@@ -24,8 +24,8 @@ from sot.ops.arguments import (
     need_operand,
     shape_of,
 )
-from sot.ops.creation import array, as_array, as_operand
-from sot.ops.indexing import Span, whole, window
+from sot.ops.creation import array, as_array, as_operand, empty
+from sot.ops.indexing import Span, assign, whole, window
 from sot.ops.layout import broadcast_to, stretch
 from sot.ops.primitives import Map, Reinterpret, Semantics, Transpose, dtype_of
 from sot.ops.registry import NotNative, attribute, implements
@@ -207,9 +207,13 @@ def ravel(g: Builder, a: Any) -> Value:
 
 @implements("flatten")
 def flatten(g: Builder, a: Any) -> Value:
-    if need_array(a).array.rank != 1:
-        raise NotNative("the result must own its memory")
-    return array(g, a, order="C")
+    kind = need_array(a).array
+    if kind.rank == 1:
+        return array(g, a, order="C")
+    result = empty(g, kind.size, kind.dtype)
+    with g.initialising():
+        assign(g, reshape(g, result, kind.shape), a)
+    return result
 
 
 def _at_least(rank: int, function: Any) -> None:

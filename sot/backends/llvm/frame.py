@@ -17,7 +17,7 @@ from sot.backends.llvm.nest_builder import byte_offset
 from sot.backends.llvm.text import COLD, Module, Word
 from sot.ir import sizes
 from sot.ir.aliasing import Aliasing, root_of
-from sot.ir.graph import Fault, Graph, Node, Operand, Snapshot, Value
+from sot.ir.graph import Fault, Graph, Jump, Loop, Node, Operand, Snapshot, Value, is_array, statements
 from sot.ir.sizes import Atom, Expr, Function, Size, Symbol
 from sot.ir.types import INT, ArrayType, DType, ScalarType
 from sot.ops import elementwise as ew
@@ -52,7 +52,10 @@ class Frame:
         self.tables: list[Any] = []  # Plans and expected types, which the runtime finds by index.
         self.fuel: str | None = None
         self.needs_clean_flags = False
-        self._identities: dict[Value, int] = {}
+        self._identities: dict[Value, Word] = {}
+        self._view_count = self.code.slot("i64", "i64 0")
+        jumps = (each for each in statements(graph.body) if isinstance(each, Jump | Loop))
+        self._passed_on = {each for jump in jumps for each in jump.arguments if is_array(each)}
         self._known_sizes: dict[Any, Word] = {}
         self._watched: Node | None = None
 
@@ -124,8 +127,14 @@ class Frame:
         root = root_of(value)
         if root is value:
             return self.references[root]
-        identity = self._identities.setdefault(value, len(self._identities) + 1)
-        return Reference(self.references[root].holder, self.address(root, byte_offset(value)), identity)
+        return Reference(self.references[root].holder, self.address(root, byte_offset(value)), self._identities[value])
+
+    def name_view(self, view: Value) -> None:
+        """One that is passed on may meet another that the same node made earlier, so it is numbered at run time."""
+        self._identities[view] = -1 - len(self._identities)
+        if view in self._passed_on:
+            number = self._identities[view] = self.code.add(self.code.load("i64", self._view_count), 1)
+            self.code.store(f"i64 {number}", self._view_count)
 
     def define(self, root: Value, reference: Reference) -> None:
         self.references[root] = reference

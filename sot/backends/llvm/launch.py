@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 from sot.backends.llvm import memory
@@ -14,16 +13,11 @@ from sot.backends.llvm.lanes import Machine, each_part
 from sot.backends.llvm.nest_builder import build_nest
 from sot.backends.llvm.nests import Access, Nest, Scalar
 from sot.backends.llvm.ordered import MaskKernel, ScanKernel
-from sot.backends.llvm.overlap import Overlap, hazards
 from sot.backends.llvm.reducing import ReducingKernel, is_settled
 from sot.backends.llvm.text import COLD, Word
-from sot.backends.llvm.ufunc_loops import words
 from sot.ir import sizes
-from sot.ir.aliasing import root_of
-from sot.ir.graph import ALL_FAULTS, Fault, Node, Value, is_array
+from sot.ir.graph import ALL_FAULTS, Fault, Node
 from sot.ir.sizes import Expr, Size
-from sot.ir.types import ArrayType
-from sot.ops.primitives import Assign, array_operand
 
 # In the units of `Nest.cost`: about 12 microseconds are worth sharing, in chunks of a quarter of that or more.
 _WORTH_SHARING = 400_000
@@ -67,7 +61,7 @@ def _kernel_class(nest: Nest) -> type[Kernel]:
     return Kernel if nest.mask is None else MaskKernel
 
 
-class _Launch:
+class Launch:
     def __init__(self, frame: Frame, nest: Nest, target: str | None) -> None:
         self.frame, self.code, self.nest, self.layout = frame, frame.code, nest, Layout(nest)
         self.values: dict[Any, Any] = {TARGET: target}
@@ -213,120 +207,14 @@ class _Launch:
         return total
 
 
-def _reach(frame: Frame, nest: Nest, access: Access) -> tuple[Word, Word]:
-    """How far the elements extend below and above the first one, in bytes."""
-    spans = [(extent - 1) * stride for extent, stride in zip(nest.extents, access.strides, strict=True)]
-    low, high = sum(sizes.minimum(span, 0) for span in spans), sum(sizes.maximum(span, 0) for span in spans)
-    return frame.size(low), frame.size(high + access.dtype.itemsize)
-
-
-def _assign_with_test(frame: Frame, nest: Nest, reads: list[Access], overwritten: set[Access]) -> None:
-    """If the target turns out to overlap a source, the kernel writes to a stand-in with the same strides."""
-    code, target = frame.code, nest.target
-    assert target and target.root
-    address = frame.address(target.root, target.offset)
-    low, high = _reach(frame, nest, target)
-    overlaps = "false"
-    for read in reads:
-        assert read.root
-        start = frame.address(read.root, read.offset)
-        first, last = (code.offset(start, each) for each in _reach(frame, nest, read))
-        tests = (
-            code.value(f"icmp ult ptr {a}, {b}")
-            for a, b in ((first, code.offset(address, high)), (code.offset(address, low), last))
-        )
-        both = code.value("and i1 {}, {}".format(*tests))
-        if read.strides == target.strides and read.dtype == target.dtype:
-            both = code.value(f"and i1 {both}, {code.value(f'icmp ne ptr {start}, {address}')}")
-        overlaps = code.value(f"or i1 {overlaps}, {both}")
-    overlaps = code.value(f"and i1 {overlaps}, {code.compare('sgt', frame.size(sizes.product(nest.extents)), 0)}")
-    holder, destination = code.slot("ptr"), code.slot("ptr")
-    code.store(f"ptr {address}", destination)
-    with code.when(overlaps, COLD):
-        stand_in = allocate(frame, nest.node, code.subtract(high, low))
-        code.store(f"ptr {stand_in.holder}", holder)
-        code.store(f"ptr {code.offset(stand_in.address, code.subtract(0, low))}", destination)
-    written = code.load("ptr", destination)
-    _Launch(frame, nest, written).run(overwritten)
-    with code.when(overlaps, COLD), frame.scope():
-        geometry = words(
-            code,
-            [f"i64 {frame.size(size)}" for pair in zip(nest.extents, target.strides, strict=True) for size in pair],
-        )
-        rank, itemsize = f"i64 {len(nest.extents)}", f"i64 {target.dtype.itemsize}"
-        code.call("void", "sot_copy_strided", f"ptr {address}", f"ptr {written}", rank, f"ptr {geometry}", itemsize)
-        code.call("void", "sot_release", RUN, f"ptr {code.load('ptr', holder)}")
-
-
-def _assign_through_copy(frame: Frame, nest: Nest) -> None:
-    target = nest.target
-    assert target and target.root
-    kind = ArrayType.dense(target.dtype, nest.extents)
-    between = Access(Value(kind), target.dtype, 0, kind.strides)
-    assert between.root
-    copy = frame.references[between.root] = allocate(frame, nest.node, frame.size(kind.size * target.dtype.itemsize))
-    _Launch(frame, replace(nest, target=between), copy.address).run(set())
-    _Launch(
-        frame, replace(nest, terms=[between], result=0, ramps=set()), frame.address(target.root, target.offset)
-    ).run(set())
-    frame.code.call("void", "sot_release", RUN, f"ptr {copy.holder}")
-
-
-def _is_crossing(node: Node, nest: Nest) -> bool:
-    """A plain copy between vectors whose strides differ but have one sign, as from a row to a column."""
-    source, written = node.operands[1], array_operand(node)
-    if not (isinstance(source, Value) and is_array(source) and nest.target and written.array.rank == 1):
-        return False
-    read = nest.terms[nest.result]
-    if not (isinstance(read, Access) and read.root is root_of(source)):
-        return False
-    mine, theirs = nest.target.strides[0], read.strides[0]
-    return mine != theirs and sizes.estimate(mine) * sizes.estimate(theirs) > 0
-
-
-def _copy_in_numpys_order(frame: Frame, nest: Nest) -> None:
-    """NumPy makes no copy for such vectors. It picks a direction, and may read what it has just written."""
-    code, count, accesses = frame.code, nest.extents[0], (nest.target, nest.terms[nest.result])
-    rising = []
-    for access in accesses:
-        assert isinstance(access, Access) and access.root
-        stride = access.strides[0]
-        is_falling = sizes.estimate(stride) < 0
-        lowest = frame.address(access.root, access.offset + stride * (count - 1) * is_falling)
-        rising.append((lowest, frame.size(-stride if is_falling else stride)))
-    (target, target_stride), (source, source_stride) = rising
-    length = frame.size(count)
-    end = code.offset(source, code.multiply(length, source_stride))
-    tests = code.value(f"icmp ult ptr {source}, {target}"), code.value(f"icmp ugt ptr {end}, {target}")
-    is_backwards = code.value("and i1 {}, {}".format(*tests))
-    with code.loop(0, length) as step:
-        index = code.value(f"select i1 {is_backwards}, i64 {code.subtract(code.add(length, -1), step)}, i64 {step}")
-        element = memory.load(
-            code, code.offset(source, code.multiply(index, source_stride)), nest.terms[nest.result].dtype
-        )
-        memory.store(code, code.offset(target, code.multiply(index, target_stride)), element)
-
-
 def run_nest(frame: Frame, node: Node) -> None:
     frame.check_faults()
     nest = build_nest(node, frame.fusion.is_deferred)
     target = nest.target
     if not (target and target.root):
         assert node.result
-        frame.numbers[node.result] = _Launch(frame, nest, None).run(set())
+        frame.numbers[node.result] = Launch(frame, nest, None).run(set())
         return
-    if not isinstance(node.op, Assign):
-        if node.result:
-            allocate_result(frame, node)
-        _Launch(frame, nest, frame.address(target.root, target.offset)).run({target} & set(nest.reads))
-        return
-    overlap, to_test = hazards(frame.graph, frame.aliasing, node, nest, frame.fusion.is_deferred)
-    overwritten = {read for read in nest.reads if read.root is target.root or read in to_test}
-    if overlap is not Overlap.NONE and _is_crossing(node, nest):
-        _copy_in_numpys_order(frame, nest)
-    elif overlap is Overlap.LIKELY:
-        _assign_through_copy(frame, nest)
-    elif overlap is Overlap.POSSIBLE:
-        _assign_with_test(frame, nest, to_test, overwritten)
-    else:
-        _Launch(frame, nest, frame.address(target.root, target.offset)).run(overwritten)
+    if node.result:
+        allocate_result(frame, node)
+    Launch(frame, nest, frame.address(target.root, target.offset)).run({target} & set(nest.reads))

@@ -6,6 +6,7 @@ import operator
 from typing import Any
 
 from sot.backends.llvm import launch, memory
+from sot.backends.llvm.assignment import run_assignment
 from sot.backends.llvm.boxing import RECORD, Boxer
 from sot.backends.llvm.frame import OFFSETS, RUN, Frame, Reference
 from sot.backends.llvm.gufuncs import run_gufunc
@@ -21,6 +22,7 @@ from sot.ir.types import ArrayType, ScalarType
 from sot.ops.linalg import Factorise
 from sot.ops.primitives import (
     Allocate,
+    Assign,
     Call,
     CheckedArithmetic,
     Convert,
@@ -53,6 +55,8 @@ class NodeEmitter:
 
     def emit(self, node: Node) -> None:
         frame, op, result = self.frame, node.op, node.result
+        if op.is_view and result:
+            frame.name_view(result)
         if op.is_view or frame.fusion.is_deferred(result):
             return
         if op.has_effect or op.is_opaque:
@@ -62,6 +66,8 @@ class NodeEmitter:
                 launch.allocate_result(frame, node, zeroed=op.zeroed)
             case MatrixProduct() | Factorise():
                 run_gufunc(frame, node)
+            case Assign():
+                run_assignment(frame, node)
             case Call():
                 self._call(node)
             case Unbox():
