@@ -409,6 +409,15 @@ def alternatives_that_were_not_chosen(x, k):
     return x + 1, kept
 
 
+@case({}, {}, ramp(6), breaks=None)
+def paths_add_keys_in_opposite_orders(first, second, x):
+    for table, value in ((first, x[0]), (second, x[2])):
+        if value > 0:
+            table["a"], table["b"] = 1, 2
+        else:
+            table["b"], table["a"] = 2, 1
+
+
 test_matches_python = case.as_test()
 
 
