@@ -17,9 +17,9 @@ def stays_whole(ex: Executor, function: Any) -> bool:
     name = switches.composite_name(function)
     if name is None:
         return False
-    number = switches.current_number()
+    current, number = switches.current_with_number()
     ex.guards.add(Kind.HAS_LENGTH, None, ex.guards.constant(switches.CURRENT).register, number)
-    return not switches.NUMBERED[number].expands(name)
+    return current.whole is None or name in current.whole
 
 
 def substitute(ex: Executor, function: Any) -> Any:

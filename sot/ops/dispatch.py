@@ -12,7 +12,7 @@ import numpy as np
 
 from sot.ir.builder import Builder, NotConstant
 from sot.ir.graph import Value, is_array
-from sot.ops import indexing, numbers, products, reductions, selection, ufuncs
+from sot.ops import indexing, numbers, products, reductions, scans, selection, ufuncs
 from sot.ops.arguments import is_number, is_python_number, need_array, shape_of
 from sot.ops.creation import as_operand
 from sot.ops.library import call_library
@@ -27,7 +27,12 @@ IN_PLACE = {
     )
 }  # fmt: skip
 
-_UFUNC_METHODS: dict[str, Rule] = {"reduce": reductions.reduce, "outer": products.outer_ufunc, "at": selection.ufunc_at}
+UFUNC_METHODS: dict[str, Rule] = {
+    "accumulate": scans.accumulate,
+    "reduce": reductions.reduce,
+    "outer": products.outer_ufunc,
+    "at": selection.ufunc_at,
+}
 
 
 def _operator_rule(function: Any) -> None:
@@ -61,7 +66,8 @@ def _matmul(g: Builder, a: Any, b: Any, /) -> Value:
 
 @implements(operator.getitem)
 def _getitem(g: Builder, a: Any, index: Any, /) -> Value:
-    return (selection if selection.is_advanced(index) else indexing).getitem(g, need_array(a), index)
+    getitem = selection.getitem if selection.is_advanced(index) else indexing.getitem
+    return getitem(g, need_array(a), index)
 
 
 @implements(operator.setitem)
@@ -86,8 +92,8 @@ def _native_form(function: Any) -> tuple[Rule, tuple[Any, ...]] | None:
         return rule, ()
     if isinstance(function, np.ufunc):
         return (ufuncs.call_ufunc, (function,)) if behaviour_of(function) else None
-    if isinstance(owner, np.ufunc) and function.__name__ in _UFUNC_METHODS:
-        return _UFUNC_METHODS[function.__name__], (owner,)
+    if isinstance(owner, np.ufunc) and function.__name__ in UFUNC_METHODS:
+        return UFUNC_METHODS[function.__name__], (owner,)
     return None
 
 

@@ -20,7 +20,7 @@ from sot.ir.graph import Operand, Value, is_array, is_operand
 from sot.ir.sizes import Expr, Size, Symbol
 from sot.ir.types import DTYPES, SCALAR_TYPES, ArrayType, ObjectType, ScalarType, Type, is_supported
 from sot.ops.primitives import Call, Length, Slot, Unbox
-from sot.ops.purity import Behaviour
+from sot.ops.purity import Behaviour, is_random_stream
 from sot.utils.errors import BreakGraphError, Reason, unsupported
 
 _LARGEST_EXACT_STAND_IN = 1 << 14  # elements
@@ -43,6 +43,14 @@ class Record:
     value: Value
     cls: type
     items: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Stream:
+    """A random generator that a call made."""
+
+    value: Value
+    cls: type
 
 
 @dataclass(frozen=True)
@@ -234,6 +242,8 @@ def _unboxer(g: Builder, example: Any, guess: Callable[[Sequence[int]], Sequence
     if type(example) is list:
         item = type_of_example(example[0]) if example else None
         return lambda *source: GrowingList(_unbox_object(g, source, list), item)
+    if is_random_stream(type(example)):
+        return lambda *source: Stream(_unbox_object(g, source, type(example)), type(example))
     kind = type_of_example(example)
     if kind is None:
         raise BreakGraphError(

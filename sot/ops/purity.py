@@ -16,15 +16,15 @@ import numpy as np
 from sot.ir.graph import Operand, is_array
 from sot.ops.primitives import dtype_of
 
-_PURE_MODULES = ("numpy", "numpy.linalg", "numpy.fft", "scipy.special", "scipy.linalg", "math", "cmath")
+PURE_MODULES = ("numpy", "numpy.linalg", "numpy.fft", "scipy.special", "scipy.linalg", "math", "cmath")
 
 # Input and output, global state, changes that no argument shows, and results that point into memory in ways
 # that a graph cannot follow.
-_IMPURE = frozenset({
+IMPURE = frozenset({
     "load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "frombuffer", "from_dlpack", "save", "savetxt", "savez",
     "savez_compressed", "seterr", "seterrcall", "geterr", "geterrcall", "setbufsize", "getbufsize", "info",
     "set_printoptions", "get_printoptions", "printoptions", "show_config", "show_runtime", "test", "get_include",
-    "nested_iters", "array2string", "array_repr", "array_str", "broadcast_arrays", "nan_to_num", "call", "delitem",
+    "nested_iters", "array2string", "array_repr", "array_str", "call", "delitem",
     "clarkson_woodruff_transform",
 })  # fmt: skip
 _WRITE_FIRST_ARGUMENT = frozenset({"copyto", "put", "putmask", "place", "fill_diagonal", "put_along_axis"})
@@ -55,7 +55,7 @@ _OUT_POSITIONS = {
     "reduceat": 4,
     "trace": 5,
 }
-_STATE_METHODS = frozenset({"seed", "get_state", "set_state", "spawn", "bytes"})
+_STATE_METHODS = frozenset({"get_state", "set_state", "spawn", "bytes"})
 
 
 @dataclass(frozen=True)
@@ -85,6 +85,8 @@ class Behaviour:
             targets += [each for each in args[self.function.nin :] if each is not None]
         if self.writes_first is not None:
             targets.append(args[self.writes_first] if len(args) > self.writes_first else ...)
+        if self.function is np.nan_to_num and named.get("copy", True) is not True:
+            targets.append(named.get("x", ...))
         if any(key.startswith("overwrite") and value for key, value in named.items()):
             targets.append(...)
         return targets
@@ -104,14 +106,18 @@ def _parameter_names(function: Any) -> list[str]:
 
 
 def _is_public(function: Any, name: str) -> bool:
-    modules = (sys.modules.get(home) for home in _PURE_MODULES)
+    modules = (sys.modules.get(home) for home in PURE_MODULES)
     return any(module and vars(module).get(name) is function for module in modules)
+
+
+def is_random_stream(cls: type) -> bool:
+    return "numpy.random" in sys.modules and cls in (np.random.Generator, np.random.RandomState)
 
 
 def behaviour_of(function: Any) -> Behaviour | None:
     """None unless calling it changes nothing but the arguments that `Behaviour.written` names, or a random state."""
     name = getattr(function, "__name__", None)
-    if not isinstance(name, str) or name in _IMPURE:
+    if not isinstance(name, str) or name in IMPURE:
         return None
     owner = getattr(function, "__self__", None)
     defining_class = getattr(function, "__objclass__", None)
@@ -127,11 +133,12 @@ def behaviour_of(function: Any) -> Behaviour | None:
         )
         return Behaviour(function, function, name, 0 if in_place else None)
     if "numpy.random" in sys.modules and not name.startswith("_") and name not in _STATE_METHODS:
-        if type(owner) is np.random.RandomState:
+        if type(owner) is np.random.RandomState or function is np.random.seed:
             return Behaviour(
                 function, getattr(np.random.RandomState(0), name), name, 0 if name == "shuffle" else None, True
             )
-        if any(vars(cls).get(name) is function for cls in (np.random.Generator, np.random.RandomState)):
+        is_method = any(vars(cls).get(name) is function for cls in (np.random.Generator, np.random.RandomState))
+        if is_method or function is np.random.default_rng or function is np.random.RandomState:
             return Behaviour(function, function, name, 1 if name == "shuffle" else None, True)
     if isinstance(function, type) and function is not np.ndarray and not issubclass(function, np.number):
         return None

@@ -1,7 +1,7 @@
 """Which composites there are, and which of them are expanded.
 
-Every combination of switches has a number. A scope is a cell that holds one: the process has a cell, and each
-`scoped` block has its own. Guards read the number of the current scope through `CURRENT`.
+The process has a scope that holds switches, and so has each `scoped` block. Switches that leave the same composites
+whole have the same number, which guards read through `CURRENT`.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import difflib
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -47,54 +47,73 @@ class Switches:
     def skip_list(self) -> frozenset[str]:
         return frozenset(filter(None, ENV_PRIM_SKIP.get().split(","))) if self.skipped is None else self.skipped
 
-    def expands(self, name: str) -> bool:
-        return self.is_forward_on and name not in self.skip_list
+    @property
+    def whole(self) -> frozenset[str] | None:
+        """The composites that translation leaves whole. None stands for all."""
+        return self.skip_list if self.is_forward_on else None
 
 
 def _first_set(*choices: bool | None) -> bool:
     return next(choice for choice in choices if choice is not None)
 
 
-NUMBERED = [Switches()]
-_PROCESS_CELL = np.zeros((), np.intp)
-_cell = ContextVar("sot.prim", default=_PROCESS_CELL)
+class _Scope(np.ndarray[Any, np.dtype[np.intp]]):
+    """Switches and their number. It is a 0-d array because that is a mutable object which C can read as an int."""
+
+    switches: Switches
+
+    @staticmethod
+    def of(switches: Switches, number: int) -> _Scope:
+        scope = np.array(number, np.intp).view(_Scope)
+        scope.switches = switches
+        return scope
+
+
+_PROCESS_SCOPE = _Scope.of(Switches(), 0)
+_scope = ContextVar("sot.prim", default=_PROCESS_SCOPE)
+_numbers: dict[frozenset[str] | None, int] = {}
 _lock = threading.Lock()
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 class _Current:
-    """Its length is the number in the current cell. `len` gets there through C alone, so a guard may call it."""
+    """Its length is the number of the current scope. `len` gets there through C alone, so a guard may call it."""
 
-    __len__: Callable[[], Any] = staticmethod(_cell.get)
+    __len__: Callable[[], Any] = staticmethod(_scope.get)
 
 
 CURRENT = _Current()
 
 
-def current_number() -> int:
-    return int(_cell.get())
-
-
 def current() -> Switches:
-    return NUMBERED[current_number()]
+    return _scope.get().switches
+
+
+def current_with_number() -> tuple[Switches, int]:
+    with _lock:
+        return current(), len(CURRENT)
+
+
+def _number(switches: Switches) -> int:
+    if switches.whole == Switches().whole:
+        return 0
+    return _numbers.setdefault(switches.whole, len(_numbers) + 1)
 
 
 def update(change: Callable[[Switches], Switches]) -> None:
     with _lock:
-        changed = change(current())
-        if changed not in NUMBERED:
-            NUMBERED.append(changed)
-        _cell.get()[()] = NUMBERED.index(changed)
+        scope, changed = _scope.get(), change(current())
+        scope[()], scope.switches = _number(changed), changed
 
 
 @contextmanager
 def scoped() -> Iterator[None]:
     """Within it, this thread has its own copy of the switches."""
-    token = _cell.set(_cell.get().copy())
+    token = _scope.set(_Scope.of(*current_with_number()))
     try:
         yield
     finally:
-        _cell.reset(token)
+        _scope.reset(token)
 
 
 class Registered(NamedTuple):
@@ -133,7 +152,7 @@ def known_names() -> dict[str, str]:
 def composite_name(function: Any) -> str | None:
     """None unless the function is a composite."""
     if id(function) not in REGISTERED:
-        rule = find_rule(function) if type(function).__hash__ else None
+        rule = find_rule(function) if isinstance(function, Hashable) else None
         if not (rule and is_composite(rule)):
             return None
     return known_names()[_spelling(function)]

@@ -142,7 +142,7 @@ def _unboxing(graph: Graph, boxed: Value, result: Any, substitution: _Substituti
     for node in nodes(graph.body):
         source = node.operands[0] if isinstance(node.op, Unbox | Length) else None
         if isinstance(source, Value) and source in objects and node.result:
-            part = len(objects[source]) if isinstance(node.op, Length) else objects[source]
+            part: Any = len(objects[source]) if isinstance(node.op, Length) else objects[source]
             part = part[node.operands[1]] if len(node.operands) > 1 else part
             substitution.bind(node.result, part)
             if isinstance(node.result.type, ObjectType):
