@@ -77,6 +77,9 @@ static PyObject *make_array(const Step *step, const Step *first, PyObject **made
     view = PyArray_NewFromDescr(&PyArray_Type, dtype, rank, geometry, geometry + rank, data, flags, NULL);
     if (view && PyArray_SetBaseObject((PyArrayObject *)view, Py_NewRef(owner)) < 0)
         Py_CLEAR(view);
+    /* What np.broadcast_arrays returns is read-only to a graph. NumPy lets its views be written, with a warning. */
+    if (view && !sot_is_writeable(owner) && PyArray_ISWRITEABLE(owner))
+        PyArray_ENABLEFLAGS((PyArrayObject *)view, NPY_ARRAY_WRITEABLE | (PyArray_FLAGS(owner) & INT_MIN));
     return view;
 }
 
