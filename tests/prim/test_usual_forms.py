@@ -122,7 +122,6 @@ def test_a_bad_seed_raises_after_the_earlier_draws():
     check_calls(draw, [(ramp(3), seed) for seed in (2, 3, -1, 0)], breaks=None)
 
 
-@pytest.mark.xfail(reason="a view of a warn-on-write array is boxed read-only", raises=AssertionError)
 def test_a_write_to_broadcast_arrays_is_numpys():
     def write(x, y):
         wide, _ = np.broadcast_arrays(x, y)
