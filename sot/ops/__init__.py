@@ -12,6 +12,7 @@ from sot.ops import (
     searching,
     selection,
     shapes,
+    splitting,
 )
 
 __all__ = [
@@ -26,4 +27,5 @@ __all__ = [
     "searching",
     "selection",
     "shapes",
+    "splitting",
 ]

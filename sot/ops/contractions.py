@@ -14,7 +14,16 @@ from sot.ops import elementwise as ew
 from sot.ops.arguments import as_axes, as_dtype, as_size, as_sizes, is_integer, need_array
 from sot.ops.casts import cast
 from sot.ops.creation import as_array, empty
-from sot.ops.idioms import EVERY_WARNING, flat, laid_out, muting, owned_like, reshaped, slice_along
+from sot.ops.idioms import (
+    EVERY_WARNING,
+    flat,
+    laid_out,
+    muting,
+    owned_like,
+    require_settled_order,
+    reshaped,
+    slice_along,
+)
 from sot.ops.indexing import assign
 from sot.ops.layout import broadcast, iteration_order
 from sot.ops.primitives import Reduce
@@ -113,6 +122,8 @@ def einsum(g: Builder, subscripts: Any, /, *arrays: Any) -> Value:
     summed, dtype = tuple(range(len(output), len(labels))), common_dtype(*operands)
     if dtype.kind == "b" or (len(operands) == 1 and not summed):
         raise NotNative("the result is boolean or a view")
+    if len(output) > 1:
+        require_settled_order(g, [operand.array for operand in operands])
     factors = [_aligned(g, operand, own, labels) for operand, own in zip(operands, inputs, strict=True)]
     order, shape = iteration_order(factors, len(labels)), broadcast(g, factors)[0]
     with muting(g, EVERY_WARNING):

@@ -9,7 +9,7 @@ from typing import Any
 from sot.ir.builder import Builder
 from sot.ir.graph import Fault, Operand, Value
 from sot.ir.sizes import Size
-from sot.ir.types import DType
+from sot.ir.types import ArrayType, DType
 from sot.ops.arguments import need_array
 from sot.ops.casts import cast
 from sot.ops.creation import array, count
@@ -57,6 +57,12 @@ def fortran_or_c(a: Value) -> Sequence[int]:
     """Fortran order for an array that is dense in that order only."""
     axes = range(a.array.rank)
     return axes[::-1] if a.array.is_dense(axes[::-1]) and not a.array.is_dense() else axes
+
+
+def require_settled_order(g: Builder, kinds: Sequence[ArrayType]) -> None:
+    """An axis that turns out to be of size 1, or an empty array, loses its say in the memory order of a result."""
+    if not all(size == 1 or g.can_assume(size - 2) for kind in kinds for size in kind.shape):
+        raise NotNative("the memory order depends on the sizes")
 
 
 def reshaped(g: Builder, a: Value, shape: Sequence[Size]) -> Value:

@@ -14,11 +14,12 @@ from sot.ir.sizes import Size
 from sot.ir.types import ArrayType
 from sot.ops.arguments import as_axis, as_dtype, is_python_number
 from sot.ops.creation import as_array, new_type
-from sot.ops.idioms import flat, slice_along, with_rank
+from sot.ops.idioms import flat, require_settled_order, slice_along, with_rank
 from sot.ops.indexing import Span, assign
 from sot.ops.primitives import Allocate
 from sot.ops.registry import NotNative, implements
 from sot.ops.shapes import expand_dims
+from sot.ops.ufuncs import common_dtype
 
 _MOST_PARTS = 32  # Each is a loop nest to compile.
 
@@ -40,9 +41,8 @@ def _joined_order(g: Builder, kinds: Sequence[ArrayType]) -> list[int]:
         ]
 
     axes = range(kinds[0].rank)
-    is_contested = any(any(votes(axis, outer)) for axis in axes for outer in range(axis))
-    if is_contested and not all(size == 1 or g.can_assume(size - 2) for kind in kinds for size in kind.shape):
-        raise NotNative("the memory order depends on the sizes")
+    if any(any(votes(axis, outer)) for axis in axes for outer in range(axis)):
+        require_settled_order(g, kinds)
     order: list[int] = []
     for axis in axes:
         place = len(order)
@@ -92,7 +92,11 @@ def concatenate(g: Builder, arrays: Any, /, axis: Any = 0, *, dtype: Any = None)
 def append(g: Builder, arr: Any, values: Any, axis: Any = None) -> Value:
     if axis is not None:
         return concatenate(g, (arr, values), axis)
-    return concatenate(g, _parts(g, (arr, values)), None)
+    parts = _parts(g, (arr, values))
+    as_given = [given if is_python_number(given) else part for given, part in zip((arr, values), parts, strict=True)]
+    if common_dtype(*as_given) != common_dtype(*parts):
+        raise NotNative("some versions of NumPy warn when a Python number widens the result")
+    return concatenate(g, parts, None)
 
 
 @implements(np.stack)

@@ -81,6 +81,7 @@ def test_faults_are_reported_as_in_numpy(function, policy):
     ("function", "good", "bad"),
     [
         (lambda a, b: np.vstack([a, b]), (ramp(3), ramp(3)), (ramp(3), ramp(4))),
+        (lambda a: np.append(a, 0.1), (ramp(3),), (ramp(3, dtype=np.float32),)),
         (lambda a: a.argmax(), (ramp(3),), (ramp(0),)),
         (lambda a, w: np.average(a, weights=w), (ramp(2), np.ones(2)), (ramp(2), np.array([1.0, -1.0]))),
         (lambda a, n: np.repeat(a, n), (ramp(3), 2), (ramp(3), -1)),
@@ -100,3 +101,9 @@ def test_einsum_gives_a_matrix_product_to_blas():
 
     check(function, ramp(40, 30), ramp(50, 30), ulps=REGROUPED)
     assert "matrixproduct" in [name.lower().replace("_", "") for name in ops_of(function, ramp(40, 30), ramp(50, 30))]
+
+
+@pytest.mark.parametrize("summed", [0, 1])
+def test_einsum_keeps_numpys_memory_order_when_a_summed_axis_shrinks(summed):
+    calls = [(ramp(size, 3, 4),) for size in (2, 5, summed)]
+    check_calls(lambda a: np.einsum("ijk->kj", a), calls)
