@@ -58,6 +58,8 @@ FORMS = {
     np.vstack: forms("np.vstack([a, b[0]], dtype=np.float32)"),
     np.column_stack: forms("np.column_stack([a[:, 0], b])"),
     np.dstack: forms("np.dstack([a, b]), np.dstack([a[0], b[0]])"),
+    np.split: forms("np.split(a, [1, 3]), np.split(b, [n, -1, 2], axis=1)", "np.split(a[:2], 2), np.split(b, 1, -1)"),
+    np.array_split: forms("np.array_split(a, 3), np.array_split(b, 7, axis=-1), np.array_split(a, (2, 50))"),
     np.roll: forms("np.roll(a, n), np.roll(b, -1, 0)", rank=1)
     + forms(
         "np.roll(a, 1), np.roll(a, np.int32(n), axis=1) + b", "np.roll(a, (n, -2), (0, 1)), np.roll(b, 50, (0, -1))"

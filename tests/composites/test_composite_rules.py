@@ -7,10 +7,10 @@ from harness import check, check_calls, ramp
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sot.ops import comparisons, composites, contractions, joining, matrices, rearranging, scans, searching
+from sot.ops import comparisons, composites, contractions, joining, matrices, rearranging, scans, searching, splitting
 from sot.ops.registry import FUNCTIONS
 
-MODULES = (comparisons, composites, contractions, joining, matrices, rearranging, scans, searching)
+MODULES = (comparisons, composites, contractions, joining, matrices, rearranging, scans, searching, splitting)
 ALL_FORMS = [form for own in FORMS.values() for form in own]
 DTYPES = [np.float64, np.float32, np.int64, np.int8, np.uint8, np.uint64, bool, np.complex128]
 SPECIAL = [np.nan, np.inf, -np.inf, -0.0, 0.0, 0.5, 2.5, 1e-7]
