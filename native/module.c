@@ -42,6 +42,15 @@ static PyObject *trim_memory(PyObject *module, PyObject *unused)
     Py_RETURN_NONE;
 }
 
+static PyObject *keep_failure(PyObject *module, PyObject *args)
+{
+    PyObject *error;
+    if (!PyArg_ParseTuple(args, "O!", PyExc_BaseException, &error))
+        return NULL;
+    sot_keep_failure(Py_NewRef(error));
+    Py_RETURN_NONE;
+}
+
 /* Lets the executor read a value exactly as its guard will. */
 static PyObject *load(PyObject *module, PyObject *args)
 {
@@ -74,6 +83,7 @@ static PyMethodDef functions[] = {
     {"fault_policy", fault_policy, METH_NOARGS},
     {"set_thread_count", set_thread_count, METH_VARARGS},
     {"trim_memory", trim_memory, METH_NOARGS},
+    {"keep_failure", keep_failure, METH_VARARGS},
     {"load", load, METH_VARARGS},
     {"is_writeable", is_writeable, METH_VARARGS},
     {"inner_loop", inner_loop, METH_VARARGS},
@@ -124,7 +134,7 @@ static int fill(PyObject *module)
                        offsetof(PyFloatObject, ob_fval) == offsetof(PyCDoubleScalarObject, obval),
                    "every number but an int follows the object header");
     PyTypeObject *types[] = {&WrapperType, &PointType, &ContinuationType, &CursorType,
-                             &GuardTreeType, &PlanType, &ProgramType};
+                             &GuardTreeType, &PlanType, &ProgramType, &FailureType};
 
     if (PyArray_ImportNumPyAPI() < 0 || sot_memory_init() || sot_faults_init() || sot_pool_init() || sot_hook_init())
         return -1;
@@ -134,7 +144,8 @@ static int fill(PyObject *module)
     for (size_t i = 0; i < sizeof types / sizeof *types; i++)
         if (PyModule_AddType(module, types[i]) < 0)
             return -1;
-    if (add_table(module, "SYMBOLS", symbols) || add_table(module, "OFFSETS", offsets))
+    if (add_table(module, "SYMBOLS", symbols) || add_table(module, "OFFSETS", offsets) ||
+        PyModule_AddStringConstant(module, "CALLER_NAME", CALLER_NAME))
         return -1;
     return PyModule_AddFunctions(module, functions);
 }

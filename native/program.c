@@ -1,10 +1,10 @@
 /* One compiled graph, and the services through which its code reaches Python objects. */
 #include "sot.h"
 
-#include <stdatomic.h>
-
 /* The number of times that an exit is taken before the translator hears of it. */
 #define FREQUENT 24
+/* The number of runs that may save nothing before the program is given up. */
+#define CREDIT 200
 
 static PyObject *plan_at(Program *program, int64_t index)
 {
@@ -24,49 +24,37 @@ static PyObject *leave(Program *program, int64_t plan, PyObject **registers, con
     return sot_follow_plan(plan_at(program, plan), registers, record);
 }
 
-void sot_leave(Run *run, int64_t plan, const int64_t *record)
+static bool settle(Program *program, int64_t saving)
 {
+    int64_t limit = CREDIT * program->toll;
+    program->balance = Py_MIN(program->balance + Py_MIN(saving, 2 * limit) - program->toll, limit);
+    if (LIKELY(program->balance >= -limit) || program->retired)
+        return true;
+    Watch previous = sot_watch(NULL, NULL);
+    PyObject *done = PyObject_CallOneArg(program->on_loss, (PyObject *)program);
+    sot_restore_watch(previous);
+    Py_XDECREF(done);
+    return done;
+}
+
+void sot_leave(Run *run, int64_t plan, const int64_t *record, int64_t saving)
+{
+    Program *program = run->program;
     sot_take_gil(run);
-    run->outcome = leave(run->program, plan, run->registers, record);
-}
-
-PyObject *sot_take_error(void)
-{
-    PyObject *type, *error, *traceback;
-    PyErr_Fetch(&type, &error, &traceback);
-    PyErr_NormalizeException(&type, &error, &traceback);
-    Py_XDECREF(type);
-    Py_XDECREF(traceback);
-    return error;
-}
-
-static atomic_int errors_due;
-
-static int raise_now(void *error)
-{
-    errors_due--;
-    PyErr_SetObject((PyObject *)Py_TYPE((PyObject *)error), error);
-    Py_DECREF((PyObject *)error);
-    return -1;
-}
-
-/* Steals the exception of a signal handler that ran at a point where CPython could not take over. */
-void sot_raise_later(PyObject *error)
-{
-    if (sot_is_main_thread() && Py_AddPendingCall(raise_now, error) == 0)
-        errors_due++;
-    else
-        Py_DECREF(error);
+    if (!program->toll || settle(program, saving))
+        run->outcome = leave(program, plan, run->registers, record);
 }
 
 /* Holds the result of a plan that calls a library function. After an error the run must exit: CPython
-   repeats the call and raises it where the user expects. */
-Holder *sot_call(Run *run, int64_t plan, const int64_t *record)
+   repeats the call and raises it where the user expects, or, if it cannot be repeated, is handed the error. */
+Holder *sot_call(Run *run, int64_t plan, const int64_t *record, int64_t is_unrepeatable)
 {
     sot_take_gil(run);
     Watch previous = sot_watch(NULL, NULL);
     PyObject *result = sot_follow_plan(plan_at(run->program, plan), run->registers, record);
-    if (UNLIKELY(!result)) {
+    if (UNLIKELY(!result) && is_unrepeatable)
+        sot_keep_failure(sot_take_error());
+    else if (UNLIKELY(!result)) {
         /* An error that does not recur came from a signal handler. */
         PyObject *error = sot_take_error(), *again = NULL;
         if (!PyErr_GivenExceptionMatches(error, PyExc_Exception) ||
@@ -116,7 +104,7 @@ int64_t sot_conforms(Run *run, PyObject *object, int64_t expected)
 int64_t sot_poll(Run *run)
 {
     sot_drop_gil(run);
-    return (sot_signal_pending() || errors_due) && sot_is_main_thread();
+    return (sot_signal_pending() || sot_error_is_due()) && sot_is_main_thread();
 }
 
 static PyObject *run_python(Program *program, PyObject **registers)
@@ -185,6 +173,7 @@ static void destroy(Program *self)
     Py_DECREF(self->plans);
     Py_DECREF(self->judge);
     Py_XDECREF(self->on_frequent_exit);
+    Py_XDECREF(self->on_loss);
     Py_TYPE(self)->tp_free(self);
 }
 
@@ -196,6 +185,8 @@ PyTypeObject ProgramType = {
     .tp_dealloc = (destructor)destroy,
     .tp_members = (PyMemberDef[]){
         {"on_frequent_exit", T_OBJECT, offsetof(Program, on_frequent_exit)},
+        {"on_loss", T_OBJECT, offsetof(Program, on_loss)},
+        {"toll", T_LONGLONG, offsetof(Program, toll)},
         {"retired", T_BOOL, offsetof(Program, retired)},
         {NULL},
     },

@@ -103,19 +103,27 @@ struct Program {
     int64_t *taken;
     Reported *reported;
     Py_ssize_t register_count;
+    PyObject *on_loss; /* Told once runs keep saving less than `toll`, the cost of coming and going. */
+    int64_t toll, balance;
     char retired;
 };
 
 extern PyTypeObject ProgramType;
 PyObject *sot_run_program(Program *program, PyObject **registers);
-void sot_leave(Run *run, int64_t plan, const int64_t *record);
-Holder *sot_call(Run *run, int64_t plan, const int64_t *record);
+void sot_leave(Run *run, int64_t plan, const int64_t *record, int64_t saving);
+Holder *sot_call(Run *run, int64_t plan, const int64_t *record, int64_t is_unrepeatable);
 PyObject *sot_item(Run *run, PyObject *sequence, int64_t index);
 Holder *sot_keep(Run *run, PyObject *object);
 int64_t sot_conforms(Run *run, PyObject *object, int64_t expected);
 int64_t sot_poll(Run *run);
+
+/* errors.c */
+#define CALLER_NAME "<library call>"
+extern PyTypeObject FailureType;
 PyObject *sot_take_error(void);
 void sot_raise_later(PyObject *error);
+bool sot_error_is_due(void);
+void sot_keep_failure(PyObject *error);
 
 /* faults.c */
 enum { FAULT_DIVIDE = 1, FAULT_OVER = 2, FAULT_UNDER = 4, FAULT_INVALID = 8, FAULTS_RAISE = 16 };

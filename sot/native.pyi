@@ -8,6 +8,7 @@ class Unbound(enum.Enum):
 
 UNBOUND: Final = Unbound.UNBOUND
 SYMBOLS: dict[str, int]
+CALLER_NAME: str
 OFFSETS: dict[str, int]
 
 class Wrapper:
@@ -32,6 +33,8 @@ class Point:
 class Continuation:
     def __init__(self, point: Point, interpret: bool, function: FunctionType, *slots: object) -> None: ...
 
+class Failure: ...
+
 class Cursor:
     def __init__(self, *fields: object) -> None: ...
 
@@ -40,11 +43,14 @@ class Plan:
 
 class Program:
     on_frequent_exit: dict[Plan, Callable[[Program], None]] | None
+    on_loss: Callable[[Program], None] | None
+    toll: int
     retired: bool
     def __init__(
         self, address: int, function: object, plans: tuple[Any, ...], register_count: int, sites: int, judge: object
     ) -> None: ...
 
+def keep_failure(error: BaseException, /) -> None: ...
 def native_runs() -> int: ...
 def fault_policy() -> int: ...
 def set_thread_count(count: int, /) -> None: ...

@@ -11,6 +11,7 @@ import os
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -22,7 +23,7 @@ from sot.frontend.flow import Flow
 from sot.frontend.recursion import self_calling_twin
 from sot.frontend.resume import Callee, build_resume_code
 from sot.ir.graph import Graph
-from sot.passes.worth import graph_size
+from sot.passes.worth import SAVING_UNIT, graph_size, note_savings
 from sot.report import COUNTS, Break, Findings
 from sot.utils.errors import BreakGraphError, FallbackError, InnerError, Reason
 from sot.utils.logs import logger
@@ -68,6 +69,16 @@ class Point(native.Point):
         """Asked once a wrapper has often run its plain function, or is nested deeply in the C stack."""
         gains = self.helped_callees or any(point.graphs for point in self.code.points.values())
         return self_calling_twin(wrapper._function, wrapper) if is_deep or not gains else False
+
+    def give_up(self, path: list[Any], program: native.Program) -> None:
+        """Leaves to CPython what a program did, because entering it has cost more than it saved."""
+        with _lock:
+            program.retired = True
+            if not self.discarded:
+                self.add(path)
+                self.graphs -= 1
+                self.code.set_stops(self.code.stops - ({self.position} if not self.graphs else set()))
+                del self.resume_code
 
     def add(self, path: list[Any]) -> None:
         self.tree = self.tree or native.GuardTree()
@@ -217,9 +228,14 @@ class Translator:
 
         is_whole_call = point.is_start and not traced.departures
         if point.is_static or graph_size(traced.graph, is_whole_call=is_whole_call) >= ENV_MIN_GRAPH_SIZE.get():
+            if not is_whole_call:
+                note_savings(traced.graph)
             program = importlib.import_module(BACKENDS[self.backend]).compile_graph(traced.graph)
             point.add(traced.guards.path_to(program))
             point.graphs += 1
+            if not (is_whole_call or point.is_static):
+                program.on_loss = partial(point.give_up, traced.guards.path_to(None))
+                program.toll = ENV_MIN_GRAPH_SIZE.get() * SAVING_UNIT
             self._add_stops(point, traced, inlined=True)
             self.last_graph = traced.graph if point.is_static else self.last_graph
             if self.findings:

@@ -32,7 +32,7 @@ from sot.executor.values import (
     Range,
     Super,
 )
-from sot.frontend.instructions import Action, contains
+from sot.frontend.instructions import contains
 from sot.guards.records import Kind
 from sot.ir import sizes
 from sot.ir.graph import NO_FAULTS, is_operand, type_of
@@ -50,7 +50,6 @@ if TYPE_CHECKING:
 _PLACEHOLDER = getattr(functools, "_PlaceholderType", None)
 _SEQUENCES = (list, tuple, range, str)
 _VIEW_CLASSES: tuple[type, ...] = tuple(type(view({})) for view in DICT_VIEWS)
-_STORES = (Action.STORE_FAST, Action.STORE_DEREF, Action.STORE_GLOBAL)
 _ITERABLES = (*_SEQUENCES, dict, zip, enumerate, reversed, GeneratorType)
 
 
@@ -117,9 +116,7 @@ def _iterable(ex: Executor, value: Any, classes: tuple[type, ...] = _ITERABLES) 
         operators.length(ex, value)
     elif cls not in classes and not (classes is _ITERABLES and isinstance(ex.resolve(value), Deferred | NamedTuple)):
         raise unsupported(f"iterating over {attributes.describe(ex, value)}")
-    is_snapshot = cls is dict or cls in _VIEW_CLASSES or (cls is list and classes is _SEQUENCES)
-    if is_snapshot and ex.flow.instructions[ex.path.position + 1].action in _STORES:
-        raise unsupported("an iterator that is kept depends on the present length of a list or dict")
+    ex.has_dated_iterators |= cls is dict or cls in _VIEW_CLASSES or (cls is list and classes is _SEQUENCES)
     return value
 
 

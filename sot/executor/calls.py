@@ -202,6 +202,8 @@ def inline(
     if function.code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         raise unsupported("a coroutine")
     variables = bind(ex, function, args, kwargs)
+    if callee:
+        ex.check_keepable(*variables)
     if function.code.co_flags & inspect.CO_GENERATOR and not consumer:
         return Generator(function, tuple(args), tuple(kwargs.items()))
     flow = ex.sites.flow(function.code)

@@ -200,7 +200,7 @@ def constant_index(ex: Executor, index: Any) -> Any:
         return slice(
             *(part if part is None else constant_index(ex, part) for part in (index.start, index.stop, index.step))
         )
-    return ex.g.constant(as_size(ex.g, index), "an index into a list or tuple")
+    return ex.g.constant(as_size(ex.g, index), "an index into a list, tuple or string")
 
 
 def sequence_item(ex: Executor, items: Sequence[Any], index: Any) -> Any:

@@ -17,9 +17,9 @@ from sot.executor import loops, merging, opcodes
 from sot.executor.exits import Rebuilder, Sites
 from sot.executor.forms import Form
 from sot.executor.inputs import History, Inputs
-from sot.executor.paths import RETURNED, Checkpoint, Fork, Frame, Path
+from sot.executor.paths import RETURNED, Checkpoint, Fork, Frame, Path, references
 from sot.executor.skipping import POLYFILLS
-from sot.executor.values import Function, Items, Object, RealList, Union, Unread
+from sot.executor.values import Deferred, Function, Items, Object, RealList, Union, Unread
 from sot.frontend.flow import Flow
 from sot.frontend.instructions import Action
 from sot.frontend.resume import Callee
@@ -81,6 +81,7 @@ class Executor:
         self.original_lists: dict[Object, Items | RealList] = {}
         self.written_objects: set[Object] = set()
         self.captures_control_flow = ENV_WITH_CONTROL_FLOW.get()
+        self.has_dated_iterators = False
         self.is_last_step = True
         self.after_step: Callable[[], Any] | None = None
         self._successors: list[Path] | None = None
@@ -134,6 +135,11 @@ class Executor:
 
         return replace(checkpoint.snapshot, on_frequent=give_up_guess)
 
+    def raising_snapshot(self) -> Snapshot:
+        frames = (*self.callers, self._frame(Callee.RESULT_IS_DROPPED))
+        snapshot = Rebuilder(self.inputs, self.sites, self.path.heap).continuing(frames, interpret=True)
+        return replace(snapshot, raises=True)
+
     def refresh_checkpoint(self) -> None:
         path = self.path
         if path.is_stale and not self.activation.is_atomic and path.position != RETURNED:
@@ -154,7 +160,14 @@ class Executor:
         for activation in self.activations:
             yield from (activation.function, *activation.pinned)
 
+    def check_keepable(self, *values: Any) -> None:
+        """An iterator is made late, so one that depends on the present length of a list or dict cannot be kept."""
+        for value in references(values, {}) if self.has_dated_iterators else ():
+            if isinstance(value, Deferred) and value.function in (reversed, iter, zip, enumerate, map, filter):
+                raise BreakGraphError(Reason.UNSUPPORTED_OPERATION, "an iterator over a list or dict is kept")
+
     def store(self, owner: Object, key: Any, value: Any) -> None:
+        self.check_keepable(value)
         if owner.origin:
             self.written_objects.add(owner)
         self.path.heap = {**self.path.heap, (owner, key): value}

@@ -141,7 +141,8 @@ class Rebuilder:
     def continuing(self, frames: tuple[Frame, ...], *, interpret: bool) -> Snapshot:
         """Each frame goes on in CPython, with its callee on its stack. Without `interpret` guards are tried first."""
         saved = [self._saved(frame, interpret or frame.callee is not None) for frame in frames]
-        continuation: tuple[Recipe, ...] = ()
+        # Where the innermost frame waits for a callee, it is a library call that has failed.
+        continuation: tuple[Recipe, ...] = (Constant(native.Failure()),) if frames[-1].callee else ()
         for parts in reversed(saved):
             continuation = (Call(native.Continuation, (*parts, *continuation)),)
         return self._finish(continuation[0], frames[-1].location, is_return=False)

@@ -29,6 +29,7 @@ from sot.utils.settings import ENV_ALLOW_DYNAMIC_SHAPE, ENV_SPECIALIZED_DIM_NUMB
 History = dict[tuple[Any, ...], tuple[Any, ...]]
 
 MAX_UNPACKED = 64  # The longest sequence whose items are followed one by one.
+_MAX_SPECIALISATIONS = 6
 _SMALL = 2**31 - 1  # Products of two such ints need no overflow check.
 _MAX_STRINGS = 8
 _PINNED_TYPES = (
@@ -237,6 +238,7 @@ class Inputs:
     ) -> Size:
         """Numbers that have been equal in every translation share a symbol, while they stay equal."""
         symbol = Symbol(value, part, axis, lowest=low, highest=high, hint=seen[-1])
+        symbol.is_restless = len(set(seen)) > _MAX_SPECIALISATIONS
         twin = self._symbols.setdefault(seen, symbol) if len(set(seen)) > 1 else symbol
         self._builder.assume(symbol.expr - twin.expr, "==")
         twin.lowest, twin.highest = max(twin.lowest, low), min(twin.highest, high)

@@ -74,6 +74,7 @@ def load_fast(ex: Executor, index: int) -> None:
 @handles
 def store_fast(ex: Executor, index: int) -> None:
     value = ex.path.variables[index] = ex.path.stack.pop()
+    ex.check_keepable(value)
     calls.suggest_name(value, ex.flow.names[index])
 
 

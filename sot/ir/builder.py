@@ -74,6 +74,9 @@ class Host(Protocol):
 
     def snapshot(self, speculative: bool = False) -> Snapshot: ...
 
+    def raising_snapshot(self) -> Snapshot:
+        """In the middle of the current instruction."""
+
     def note_effect(self) -> None: ...
 
     def failed_guesses(self) -> int:
@@ -110,7 +113,10 @@ class Builder:
         may_exit = (
             op.is_check or op.may_fault or op.is_opaque or op.makes_loops or (is_array(result) and not op.is_view)
         )
-        snapshot = self.host.snapshot(speculative) if may_exit else None
+        if op.is_unrepeatable:
+            snapshot: Snapshot | None = self.host.raising_snapshot()
+        else:
+            snapshot = self.host.snapshot(speculative) if may_exit else None
         node = Node(op, tuple(operands), result, self.host.location, snapshot, self.muted)
         if op.has_effect and not self._initialising:
             self.host.note_effect()
@@ -228,7 +234,7 @@ class Builder:
         """Specialises the graph on a size."""
         if isinstance(size, int):
             return size
-        if (value := sizes.hint(size)) is None:
+        if (value := sizes.hint(size)) is None or any(symbol.is_restless for symbol in sizes.symbols(size)):
             raise NotConstant(size, purpose)
         self.assume(size - value, "==")
         return value

@@ -118,6 +118,11 @@ class Op:
         return bool(self.writes)
 
     @property
+    def is_unrepeatable(self) -> bool:
+        """Whether it can fail when its effect has already begun."""
+        return False
+
+    @property
     def may_fault(self) -> bool:
         """Whether NumPy may warn about it, so that it must run even if its result is unused."""
         return False
@@ -176,6 +181,8 @@ class Snapshot:
     operands: list[Operand]
     location: Location
     is_return: bool = False
+    raises: bool = False  # It raises the error of the call that exits to it, instead of repeating that call.
+    saving: float = 0  # What the straight path to it saves; see sot/passes/worth.py.
     on_frequent: Callable[[Any], None] | None = None
 
 
@@ -239,6 +246,7 @@ class Loop:
     counter: Counter | None
     body: Region
     snapshot: Snapshot  # At the top of an iteration, for signals.
+    saving: float = 0  # Of one iteration, if the graph keeps count.
 
     @property
     def repeats(self) -> bool:

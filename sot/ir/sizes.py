@@ -33,6 +33,7 @@ class Atom:
         self.lowest, self.highest = max(lowest, INT64_MIN), min(highest, INT64_MAX)
         self.hint = hint  # Its value in the traced call, if the inputs alone determine it.
         self.estimate = estimate  # Steers choices that cannot change a result.
+        self.is_restless = False  # It has had so many values that specialising on it is futile.
         self.lower_bounds: tuple[Size, ...] = ()
         self.upper_bounds: tuple[Size, ...] = ()
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from sot import native
 from sot.ir.graph import Fault, Location
 
 ERRSTATE_KEYS = {"divide": Fault.DIVIDE, "over": Fault.OVER, "under": Fault.UNDER, "invalid": Fault.INVALID}
@@ -23,6 +24,6 @@ def errstate_ignoring(muted: Fault) -> np.errstate:
 
 def caller_at(location: Location, muted: Fault) -> Callable[..., Any]:
     """Returns `call(function, *args, **kwargs)`."""
-    code = _FORWARD.replace(co_filename=location.filename, co_firstlineno=location.line)
+    code = _FORWARD.replace(co_name=native.CALLER_NAME, co_filename=location.filename, co_firstlineno=location.line)
     call = FunctionType(code, location.namespace)
     return errstate_ignoring(muted)(call) if muted else call

@@ -269,7 +269,8 @@ def call_library(g: Builder, behaviour: Behaviour, args: Sequence[Any], kwargs: 
         raise unsupported(f"{behaviour.name} writes to something that is not an array")
     is_fresh = behaviour.is_fresh and not written and "copy" not in kwargs
     op = Call(behaviour.function, positional, keywords, written, behaviour.is_ordered, is_fresh)
-    example, shrunk = _try_on_stand_ins(behaviour, op, arguments)
+    returns_nothing = behaviour.name in ("setitem", "at") and len(args) >= 2
+    example, shrunk = (None, False) if returns_nothing else _try_on_stand_ins(behaviour, op, arguments)
     if example is None:
         g.emit(op, arguments.operands, None)
         return None
@@ -283,7 +284,11 @@ def call_library(g: Builder, behaviour: Behaviour, args: Sequence[Any], kwargs: 
 def call_on_list(g: Builder, function: Any, target: Value, *others: Any) -> None:
     """Changes a real list."""
     arguments = _Arguments()
-    g.emit(Call(function, arguments.template((target, *others)), written=(0,)), arguments.operands, None)
+    g.emit(
+        Call(function, arguments.template((target, *others)), written=(0,), is_all_or_nothing=True),
+        arguments.operands,
+        None,
+    )
 
 
 def call_returning_list(g: Builder, function: Any, *args: Any) -> Value:

@@ -352,6 +352,7 @@ class Call(Op):
     written: tuple[int, ...] = ()
     is_ordered: bool = False  # It changes state that the graph does not see.
     is_fresh: bool = False  # The result shares nothing with the operands.
+    is_all_or_nothing: bool = False
     is_opaque = True
 
     @property
@@ -365,6 +366,10 @@ class Call(Op):
     @property
     def is_check(self) -> bool:
         return True
+
+    @property
+    def is_unrepeatable(self) -> bool:
+        return self.has_effect and not self.is_all_or_nothing
 
     @property
     def may_return_operand(self) -> bool:

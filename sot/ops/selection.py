@@ -114,7 +114,7 @@ def _match_mask(g: Builder, mask: Value, shape: Sequence[Size]) -> None:
 
 def _only_mask(index: Any) -> Value | None:
     """The mask, if the index selects by it alone."""
-    return need_array(index) if is_array(index) and dtype_of(index).kind == "b" else None
+    return index if is_array(index) and dtype_of(index).kind == "b" else None
 
 
 class _Selection(NamedTuple):

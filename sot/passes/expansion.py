@@ -56,6 +56,9 @@ class _CallSite:
         assert self.call.snapshot
         return self.call.snapshot
 
+    def raising_snapshot(self) -> Snapshot:
+        raise NotNative("the frames are no longer known")
+
     def note_effect(self) -> None:
         raise NotNative("no snapshot follows the effect")
 

@@ -9,9 +9,11 @@ from __future__ import annotations
 import math
 
 from sot.ir import sizes
-from sot.ir.graph import Graph, Loop, Node, Region, Value, is_array, nodes, statements
+from sot.ir.graph import Block, Graph, If, Loop, Node, Region, Value, is_array, nodes, snapshot_of, statements
 from sot.ir.types import ScalarType
 from sot.ops.primitives import Unbox
+
+SAVING_UNIT = 16  # Native code counts in sixteenths.
 
 _ELEMENTS_PER_CALL = 4000
 _VIEW, _ELEMENT_ACCESS, _NUMPY_SCALAR_OP, _PYTHON_OP = 0.4, 0.2, 0.125, 0.05
@@ -49,3 +51,22 @@ def graph_size(graph: Graph, *, is_whole_call: bool) -> float:
         return math.inf
     total = max(_total(graph.body), 0)
     return total + _BREAK if is_whole_call and total >= _VIEW else total
+
+
+def _note_savings(region: Region, before: float) -> None:
+    for statement in region:
+        if snapshot := snapshot_of(statement):
+            snapshot.saving = max(snapshot.saving, before)
+        if isinstance(statement, Node):
+            before += _saving(statement)
+        elif isinstance(statement, If | Block | Loop):
+            _note_savings(statement.body, before)
+            if isinstance(statement, Loop):
+                statement.saving = max(_total(statement.body) + _ITERATION, 0)
+            elif isinstance(statement, Block):
+                before += _total([each for each in statement.body if not isinstance(each, Loop)]) / 2
+
+
+def note_savings(graph: Graph) -> None:
+    """Lets each run report what it saved. A loop may look worthwhile and yet be left at once, every time."""
+    _note_savings(graph.body, 0)

@@ -166,6 +166,6 @@ def test_errors_and_changing_results():
 
 def test_functions_with_hidden_effects_are_unknown():
     scipy_linalg = pytest.importorskip("scipy.linalg")
-    functions = [np.save, np.seterr, np.random.seed, np.ndarray.resize, np.ndarray.setflags, np.ndarray.byteswap]
+    functions = [np.save, np.seterr, np.random.set_state, np.ndarray.resize, np.ndarray.setflags, np.ndarray.byteswap]
     functions += [np.ndarray.tofile, operator.call, operator.delitem, scipy_linalg.clarkson_woodruff_transform]
     assert [each for each in functions if behaviour_of(each)] == []

@@ -132,3 +132,32 @@ def test_the_example_prints_times_and_a_report(capsys):
     runpy.run_path(str(ROOT / "examples" / "heat.py"), run_name="__main__")
     output = capsys.readouterr().out
     assert "NumPy" in output and "the same bits" in output and "1 graph break" in output
+
+
+def test_a_graph_that_keeps_saving_nothing_is_given_up(monkeypatch):
+    def count_matches(a, b):
+        total = np.zeros(1)
+        for i in range(len(a)):
+            for j in range(len(b)):
+                total[0] += 1
+                if j >= 0 and len(a[i] + b[j]) == 2:
+                    total[0] += 1
+        return total
+
+    monkeypatch.delenv("SOT_MIN_GRAPH_SIZE")
+    translated, words = sot.symbolic_translate(count_matches), ("abcdefghij" * 9, "klmnopqrst" * 9)
+    assert translated(*words) == translated(*words) == count_matches(*words)
+    with counting() as growth:
+        translated(*words)
+    assert growth.native_runs < len(words[0]) * len(words[1]) / 10
+
+
+def test_a_key_that_keeps_changing_causes_few_translations():
+    def remember(table, key, x):
+        table[key] = x * 2.0
+
+    translated, table = sot.symbolic_translate(remember), {}
+    with counting() as growth:
+        for key in range(100):
+            translated(table, key, np.ones(3))
+    assert list(table) == list(range(100)) and growth.translations < 12

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -33,6 +34,7 @@ from sot.ir.sizes import Size, Symbol
 from sot.ir.types import ArrayType, ScalarType
 from sot.ops.lanes import select
 from sot.ops.primitives import dtype_of
+from sot.passes.worth import SAVING_UNIT
 
 _FUEL = 1 << 20  # About a millisecond of work between looks at signals.
 _BORROWED = 1
@@ -71,6 +73,8 @@ class Driver:
         self.boxer = Boxer(frame)
         self.plans: dict[Snapshot, native.Plan] = {}
         self._nodes = NodeEmitter(frame, self.boxer)
+        self._saved = self.code.slot("i64", "i64 0")
+        self._savings: dict[Label, int] = {}
         self._targets: dict[Label, str] = {}
         self._slots: dict[Value, Any] = {}
 
@@ -91,7 +95,9 @@ class Driver:
         for snapshot, label in frame.exits.items():
             code.start(label)
             self.plans[snapshot] = self.boxer.plan(snapshot.recipe)
-            code.call("void", "sot_leave", RUN, frame.table_index(self.plans[snapshot]), f"ptr {RECORD}")
+            saving = code.add(code.load("i64", self._saved), round(snapshot.saving * SAVING_UNIT))
+            plan = frame.table_index(self.plans[snapshot])
+            code.call("void", "sot_leave", RUN, plan, f"ptr {RECORD}", f"i64 {saving}")
             code.jump(miss)
         code.start(prologue)
         if frame.needs_clean_flags:
@@ -193,6 +199,8 @@ class Driver:
             elif root and frame.lifetimes.is_counted(root):
                 self.code.call("void", "sot_retain", f"ptr {frame.references[root].holder}")
         frame.release(dropped)
+        if saving := self._savings.get(label):
+            self.code.store(f"i64 {self.code.add(self.code.load('i64', self._saved), saving)}", self._saved)
         self.code.jump(self._targets[label])
 
     def _arrive(self, label: Label) -> None:
@@ -234,6 +242,7 @@ class Driver:
                 frame.burn(code.extreme("max", frame.size(counter.stop - counter.first), 0))
         self._jump(loop.label, loop.arguments)
         self._arrive(loop.label)
+        self._savings[loop.label] = math.ceil(min(loop.saving, 1000) * SAVING_UNIT)
         inside, after = code.label(), code.label()
         if counter:
             index = code.load("i64", following)

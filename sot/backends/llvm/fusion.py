@@ -213,7 +213,8 @@ class Fusion:
             entered = [loop for loop in self._places[user].loops if loop not in place.loops] + [user] * isinstance(
                 user, Loop
             )
-            last = max(last, self._loop_ends[entered[0]] if entered else self._places[user].position)
+            exits_late = isinstance(user, Node) and user.op.is_unrepeatable
+            last = max(last, self._loop_ends[entered[0]] if entered else self._places[user].position + exits_late)
         self._last_use[value] = last
         first = bisect_right(self._effects, place.position, key=lambda effect: self._places[effect].position)
         between = []

@@ -167,7 +167,7 @@ class NodeEmitter:
     def _call(self, node: Node) -> None:
         frame, code = self.frame, self.code
         plan = frame.table_index(self.boxer.plan(call_recipe(node)))
-        holder = code.call("ptr", "sot_call", RUN, plan, f"ptr {RECORD}")
+        holder = code.call("ptr", "sot_call", RUN, plan, f"ptr {RECORD}", f"i64 {int(node.op.is_unrepeatable)}")
         frame.exit_if_null(holder, node)
         frame.burn(_CALL_FUEL)
         if node.result:

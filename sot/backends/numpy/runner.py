@@ -27,6 +27,11 @@ def _is_array(candidate: Any, dtype: type, rank: int, writeable: bool) -> bool:
     return is_alike and native.is_writeable(candidate) == writeable
 
 
+def _keep_failure(error: BaseException) -> None:
+    assert error.__traceback__
+    native.keep_failure(error.with_traceback(error.__traceback__.tb_next))
+
+
 class _Runnable(SourceWriter):
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
@@ -52,7 +57,8 @@ class _Runnable(SourceWriter):
             return
         muting = f"with _ignoring({node.muted.value}): " if node.muted else ""
         self.nested("try:", lambda: self.write(muting + text))
-        self.nested("except Exception:", lambda: self.write(self.exit_statement(snapshot)))
+        keeping = "_keep_failure(_error); " if snapshot.raises else ""
+        self.nested("except Exception as _error:", lambda: self.write(keeping + self.exit_statement(snapshot)))
         if result and isinstance(node.op, Unbox):
             self.exit_if(f"not ({self._conforms(result)})", node)
         if result and result.type == INT:
@@ -75,7 +81,12 @@ def compile_graph(graph: Graph) -> native.Program:
         writer.write(f"if not {writer.name(size)} {relation} 0: return None")
     source = writer.function("run", "*inputs")
     made: dict[str, Any] = {}
-    helpers = {"_ignoring": errstate_ignoring, "_is_array": _is_array, "_has_layout": _has_layout}
+    helpers = {
+        "_ignoring": errstate_ignoring,
+        "_keep_failure": _keep_failure,
+        "_is_array": _is_array,
+        "_has_layout": _has_layout,
+    }
     exec(compile(source, f"<graph of {graph.name}>", "exec"), {**NAMESPACE, **helpers}, made)
     program = native.Program(0, made["run"], tuple(writer.plans.values()), len(graph.register_names), 0, None)
     program.on_frequent_exit = frequent_exit_handlers(writer.plans)
