@@ -165,6 +165,7 @@ typedef struct {
     PyObject *resume_function;
     Py_ssize_t stack_depth;
     Py_ssize_t patience;
+    Py_ssize_t misses;
     char helped_callees; /* The hook has run native code for a call from its stretch. */
     char is_start;
     char closed;

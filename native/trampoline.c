@@ -6,6 +6,9 @@
      ~point          saves the running frame as a continuation, which the resume code returns */
 #include "sot.h"
 
+/* A stop that hands the frame straight back this often is removed. */
+#define MISSES_IN_A_ROW 100
+
 typedef struct {
     PyObject_VAR_HEAD
     Point *point;
@@ -105,13 +108,29 @@ static PyObject *interpret(Continuation *state)
     return outcome;
 }
 
+static PyObject *re_enter(Continuation *state)
+{
+    Point *point = state->point;
+    PyObject *outcome = run_compiled(point, state->function, state->slots, Py_SIZE(state));
+    point->misses = outcome == sot_miss ? point->misses + 1 : 0;
+    if (UNLIKELY(point->misses == MISSES_IN_A_ROW)) {
+        Watch previous = sot_watch(NULL, NULL);
+        PyObject *done = PyObject_CallMethod((PyObject *)point, "drop_stop", NULL);
+        sot_restore_watch(previous);
+        point->misses = 0;
+        if (!done)
+            return NULL;
+        Py_DECREF(done);
+    }
+    return outcome;
+}
+
 /* Steals `outcome`, and follows continuations until the frame returns or raises. */
 static PyObject *finish(PyObject *outcome)
 {
     while (outcome && Py_IS_TYPE(outcome, &ContinuationType)) {
         Continuation *state = (Continuation *)outcome;
-        outcome = state->interpret ? sot_miss
-                                   : run_compiled(state->point, state->function, state->slots, Py_SIZE(state));
+        outcome = state->interpret ? sot_miss : re_enter(state);
         if (outcome == sot_miss)
             outcome = interpret(state);
         Py_DECREF(state);

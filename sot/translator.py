@@ -77,8 +77,11 @@ class Point(native.Point):
             if not self.discarded:
                 self.add(path)
                 self.graphs -= 1
-                self.code.set_stops(self.code.stops - ({self.position} if not self.graphs else set()))
                 del self.resume_code
+
+    def drop_stop(self) -> None:
+        with _lock:
+            self.code.set_stops(self.code.stops - {self.position})
 
     def add(self, path: list[Any]) -> None:
         self.tree = self.tree or native.GuardTree()
@@ -195,8 +198,6 @@ class Translator:
         if ENV_STRICT_MODE.get():
             raise FallbackError(f"{code.co_qualname} would run in CPython: {error}")
         point.closed = True
-        if not point.graphs:
-            point.code.set_stops(point.code.stops - {point.position})
         COUNTS.fallbacks += 1
         logger.info("fallback: %s", error)
         if self.findings:

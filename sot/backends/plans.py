@@ -98,7 +98,7 @@ def call_recipe(node: Node) -> Recipe:
         return Constant(part)
 
     arguments = tuple(map(recipe, (*op.arguments, *(value for _, value in op.keywords))))
-    if op.function in (list, list.append, list.extend):
+    if op.function is list or op.is_all_or_nothing:  # These never warn.
         return Call(op.function, arguments)
     call = caller_at(node.location, node.muted)
     names = tuple(name for name, _ in op.keywords)

@@ -23,6 +23,7 @@ from sot.ir.builder import Builder
 from sot.ir.graph import Value, is_array
 from sot.ir.sizes import INT64_MAX, INT64_MIN, Size, Symbol
 from sot.ir.types import DTYPES, INT, SCALAR_TYPES, ArrayType, ObjectType, Type, is_supported
+from sot.ops.purity import GLOBAL_STREAM
 from sot.utils.errors import unsupported
 from sot.utils.settings import ENV_ALLOW_DYNAMIC_SHAPE, ENV_SPECIALIZED_DIM_NUMBERS
 
@@ -189,11 +190,8 @@ class Inputs:
     def _method(self, origin: Origin) -> Any:
         receiver = origin.value.__self__
         random = sys.modules.get("numpy.random")
-        if (
-            receiver is None
-            or isinstance(receiver, ModuleType | np.ufunc)
-            or (random and receiver is random.mtrand._rand)
-        ):
+        is_global_stream = receiver is GLOBAL_STREAM or (random and receiver is random.mtrand._rand)
+        if receiver is None or isinstance(receiver, ModuleType | np.ufunc) or is_global_stream:
             return self._pinned(origin)
         cls = self.guards.check_type(origin)
         bound_to = self.unread(self.guards.load(Kind.ATTRIBUTE, origin, "__self__"))

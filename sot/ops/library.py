@@ -119,8 +119,11 @@ class _Arguments:
         self.operands: list[Operand] = []
         self.items: dict[Value, Type | None] = {}
         self.stand_in_sizes: dict[Size, int] = {}
+        self.literals = {1}  # With the ints among the arguments.
 
     def template(self, part: Any) -> Any:
+        if type(part) is int:
+            self.literals.add(part)
         if isinstance(part, GrowingList):
             self.items[part.value] = part.item
             part = part.value
@@ -196,10 +199,12 @@ class _Arguments:
         symbolic = any(isinstance(size, Expr) for size in self.stand_in_sizes)
         if not (shrunk or symbolic or self.items or any(isinstance(each, Expr) for each in self.operands)):
             return list(example)
+        has_unknown_int = any(isinstance(each, Expr) and each not in self.stand_in_sizes for each in self.operands)
         guesses: list[Size | None] = []
         for size in example:
             matches = [known for known, stand_in in self.stand_in_sizes.items() if stand_in == size]
             is_list_length = self.items and size == _STAND_IN_ITEMS
+            matches += [size] * (not matches and size in self.literals and not has_unknown_int)
             guesses.append(matches[0] if len(matches) == 1 and not is_list_length and not self.items else None)
         return guesses
 

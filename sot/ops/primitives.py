@@ -63,8 +63,9 @@ class Map(Op):
     @property
     def may_fault(self) -> bool:
         kind = self.inputs[-1].kind
+        warns = any(dtype.kind in self.function.faults for dtype in self.inputs)
         wraps = self.semantics is Semantics.SCALAR and kind in "iu" and kind in self.function.scalar_formulas
-        return self.semantics is not Semantics.PYTHON and (kind in self.function.faults or wraps or self.narrows)
+        return self.semantics is not Semantics.PYTHON and (warns or wraps or self.narrows)
 
     def source(self, node: Node, name: Namer) -> str:
         names = [

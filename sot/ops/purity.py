@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 import operator
+import random
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -55,6 +56,8 @@ _OUT_POSITIONS = {
     "reduceat": 4,
     "trace": 5,
 }
+GLOBAL_STREAM = random.random.__self__  # type: ignore[attr-defined]
+_NUMERIC_DRAWS = frozenset({"random", "uniform", "gauss", "normalvariate", "expovariate", "randint", "randrange"})
 _STATE_METHODS = frozenset({"get_state", "set_state", "spawn", "bytes"})
 
 
@@ -132,6 +135,8 @@ def behaviour_of(function: Any) -> Behaviour | None:
             name.startswith("i") and hasattr(operator, name[1:] + "_" * (name[1:] in ("and", "or")))
         )
         return Behaviour(function, function, name, 0 if in_place else None)
+    if owner is GLOBAL_STREAM and name in _NUMERIC_DRAWS:
+        return Behaviour(function, getattr(random.Random(0), name), name, None, True)
     if "numpy.random" in sys.modules and not name.startswith("_") and name not in _STATE_METHODS:
         if type(owner) is np.random.RandomState or function is np.random.seed:
             return Behaviour(

@@ -16,16 +16,17 @@ from sot.ops.primitives import Unbox
 SAVING_UNIT = 16  # Native code counts in sixteenths.
 
 _ELEMENTS_PER_CALL = 4000
-_VIEW, _ELEMENT_ACCESS, _NUMPY_SCALAR_OP, _PYTHON_OP = 0.4, 0.2, 0.125, 0.05
-_ITERATION = 0.1
+_VIEW, _ELEMENT_ACCESS, _NUMPY_SCALAR_OP, _PYTHON_OP = 0.4, 0.2, 0.125, 0.04
+_ITERATION = 0.05
+_TYPICAL_TRIPS = 20
 _BREAK = 2  # A graph from the call to the return does not pay for one.
-_CALL_INTO_PYTHON = -0.25  # Boxing its arguments makes it dearer than in CPython.
+_CALL_INTO_PYTHON, _UNBOXING = -0.25, -0.03  # These are dearer than in CPython.
 
 
 def _saving(node: Node) -> float:
     arrays = [each for each in (node.result, *node.operands) if isinstance(each, Value) and is_array(each)]
     if node.op.is_opaque:
-        return 0 if isinstance(node.op, Unbox) else _CALL_INTO_PYTHON
+        return _UNBOXING if isinstance(node.op, Unbox) else _CALL_INTO_PYTHON
     if node.op.is_view:
         return _VIEW
     if node.op.makes_loops or is_array(node.result):
@@ -44,12 +45,20 @@ def _total(region: Region) -> float:
     return sum(map(_saving, nodes(region)))
 
 
+def _loop_saving(loop: Loop) -> float:
+    """Of one iteration, in which inner loops count for many."""
+    inner = [each for each in statements(loop.body) if isinstance(each, Loop) and each.repeats]
+    nested = {id(each) for other in inner for each in statements(other.body)}
+    repeated = sum(_loop_saving(each) for each in inner if id(each) not in nested)
+    return _total(loop.body) + _ITERATION + _TYPICAL_TRIPS * repeated
+
+
 def graph_size(graph: Graph, *, is_whole_call: bool) -> float:
     """A loop that saves anything in each iteration has no limit."""
-    loops = (each for each in statements(graph.body) if isinstance(each, Loop) and each.repeats)
-    if any(_total(loop.body) + _ITERATION > 0 for loop in loops):
+    savings = [_loop_saving(each) for each in statements(graph.body) if isinstance(each, Loop) and each.repeats]
+    if savings and sum(savings) > 0:
         return math.inf
-    total = max(_total(graph.body), 0)
+    total = max(_total(graph.body) + _TYPICAL_TRIPS * sum(savings), 0)
     return total + _BREAK if is_whole_call and total >= _VIEW else total
 
 

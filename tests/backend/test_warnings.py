@@ -125,6 +125,16 @@ def test_nan_and_infinity_in_the_input_do_not_warn(size):
     check(quiet, x, np.zeros(size))
 
 
+def test_faults_of_numpys_own_loops():
+    def function(huge, zeros):
+        np.float_power(zeros, -1.0, out=zeros)
+        return -np.ldexp(huge, 2), np.logaddexp(huge, -huge)
+
+    check(function, np.full(3, 1e308), np.zeros(3), ulps=4)
+    check(lambda huge: np.logaddexp(huge, -huge), np.full(3, 1e308), ulps=4)
+    check(lambda huge: np.logaddexp(huge[0], -huge[0]), np.full(3, 1e308), ulps=4)
+
+
 def test_underflow_is_reported_when_asked_for():
     def tiny(x):
         return (x * 1e-200 * 1e-200 + 1.0).sum(), x[0] * 1e-200 * 1e-200 + 1.0

@@ -84,7 +84,7 @@ def test_operators_on_special_scalars(dtype):
 def test_operators_in_place_and_out(dtype):
     operands = ordinary(19, dtype=dtype), ordinary(19, dtype=dtype)[::-1], np.zeros((len(ROWS), 19), complex)
     rows = [row for row in OPERATOR_ROWS if row.function.nin == 2 and has_loop(row.function, dtype)]
-    symbols = [row.symbol.split()[1] for row in rows if row.function(*operands[:2]).dtype == dtype]
+    symbols = [row.symbol.split()[1] for row in rows if row.function.resolve_dtypes((dtype, dtype, None))[2] == dtype]
     in_place = [
         f"t = a.copy(); t {each}= b; c[{index}] = t"
         for index, each in enumerate(symbols)

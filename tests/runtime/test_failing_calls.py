@@ -1,5 +1,6 @@
 """A library call that fails after its effect has begun is not made a second time."""
 
+import random
 import warnings
 
 import numpy as np
@@ -45,3 +46,12 @@ def test_its_effect_happens_once_and_its_error_is_raised_at_its_line(function):
         check(function, np.array([1e308, 2, 3, 4]), breaks=None)
     with warnings.catch_warnings(action="error"):
         check(function, np.array([1e308, 2, 3, 4]), breaks=None)
+
+
+def test_draws_of_the_standard_library_stay_in_the_graph():
+    def function(x, upper):
+        for i in range(len(x)):
+            x[i] += random.random() * random.uniform(0.0, 2.0) + random.gauss(0.0, 1.0) + random.randrange(upper)
+
+    check(function, np.zeros(20), 5)
+    check(function, np.zeros(20), 0, breaks=None)

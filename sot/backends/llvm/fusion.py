@@ -210,9 +210,8 @@ class Fusion:
         assert value
         last = self._last_use[value]
         for user in (*(home.node for home in homes), *self._keepers[value]):
-            entered = [loop for loop in self._places[user].loops if loop not in place.loops] + [user] * isinstance(
-                user, Loop
-            )
+            entered = [loop for loop in self._places[user].loops if loop not in place.loops]
+            entered += [user] if isinstance(user, Loop) else []
             exits_late = isinstance(user, Node) and user.op.is_unrepeatable
             last = max(last, self._loop_ends[entered[0]] if entered else self._places[user].position + exits_late)
         self._last_use[value] = last

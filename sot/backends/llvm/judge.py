@@ -17,6 +17,7 @@ from numpy.lib.stride_tricks import as_strided
 from sot.backends.llvm.arguments import Layout
 from sot.backends.llvm.nests import Access, Nest, Operation, Scalar, operands_of
 from sot.ir.graph import Fault, Node
+from sot.ops import elementwise as ew
 from sot.ops.faults import caller_at
 
 _TRIALS = 8
@@ -27,7 +28,7 @@ _PHRASES = {
     Fault.UNDER: "underflow",
     Fault.INVALID: "invalid value",
 }
-_DIVIDING = ("divide", "floor_divide", "remainder", "reciprocal", "log", "log2", "log10", "log1p", "power", "arctanh")
+_NEVER_DIVIDING = (ew.ADD, ew.SUBTRACT, ew.MULTIPLY, ew.SQUARE, ew.SQRT, None)
 
 Verdict = dict[Fault, list[tuple[str, Node]]]
 
@@ -123,7 +124,7 @@ class Case:
             suspects = [
                 each
                 for each in untried
-                if not fault & each.node.muted and (fault is not Fault.DIVIDE or each.name in _DIVIDING)
+                if not fault & each.node.muted and (fault is not Fault.DIVIDE or each.function not in _NEVER_DIVIDING)
             ]
             if fault not in verdict and suspects:
                 likeliest = max(

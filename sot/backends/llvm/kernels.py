@@ -340,8 +340,7 @@ class Kernel:
         call_inner_loop(
             code, loop, [each[0] for each in operands], [code.subtract(end, start)], [each[1] for each in operands]
         )
-        feeds_loop = any(nest.is_library_loop(other) and number in other.operands for other in nest.operations)
-        self._always_reads_flags |= call.may_fault and (call.dtype.kind not in "fc" or feeds_loop)
+        self._always_reads_flags |= call.may_fault  # Such a loop can fault on its way to a finite result.
 
     def _fill_buffer(self, number: int, end: Word) -> str:
         buffer, size = self._new_buffer(number), self.nest.terms[number].dtype.itemsize

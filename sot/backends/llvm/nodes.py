@@ -10,7 +10,7 @@ from sot.backends.llvm.assignment import run_assignment
 from sot.backends.llvm.boxing import RECORD, Boxer
 from sot.backends.llvm.frame import OFFSETS, RUN, Frame, Reference
 from sot.backends.llvm.gufuncs import run_gufunc
-from sot.backends.llvm.lanes import BOOL, WORD, Vector, each_part
+from sot.backends.llvm.lanes import BOOL, WORD, Vector
 from sot.backends.llvm.nest_builder import byte_offset
 from sot.backends.llvm.text import COLD
 from sot.backends.llvm.ufunc_loops import call_inner_loop
@@ -117,13 +117,18 @@ class NodeEmitter:
             return formula(*operands)
         assert node.result
         dtype = dtype_of(node.result)
+        if op.may_fault:
+            self.frame.check_faults()
+            code.call("i64", "sot_take_faults")
         places = [code.slot("[2 x i64]") for _ in range(len(operands) + 1)]
         for place, operand in zip(places, operands, strict=False):
             memory.store(code, place, operand)
         loop = op.function.inner_loop(op.inputs, dtype)
         assert loop
         call_inner_loop(code, loop, places, [1], [each.itemsize for each in (*op.inputs, dtype)])
-        return each_part(code.suspect, memory.load(code, places[-1], dtype))
+        if op.may_fault:
+            self.frame.check_faults(read_flags=True)  # Such a loop can fault on its way to a finite result.
+        return memory.load(code, places[-1], dtype)
 
     def _checked(self, node: Node, operation: str) -> Vector:
         left, right = map(self.frame.number, node.operands)
