@@ -4,7 +4,8 @@
 
 #include <pthread.h>
 
-/* Frames without a native run that one stretch may start before the hook leaves it alone. */
+/* Frames without a native run, its own included, that one stretch may start before
+   the hook leaves it alone. */
 #define PATIENCE 2000
 /* Hooked calls recurse on the C stack. */
 #define MAX_NESTING 48
@@ -80,6 +81,8 @@ PyObject *sot_call_watched(Point *point, PyObject *function, PyObject *const *ar
     if (is_deep && stack_is_low())
         return PyErr_Format(PyExc_RecursionError, "maximum recursion depth exceeded");
     Watch previous = sot_watch(is_deep ? NULL : point, PyFunction_GET_CODE(function));
+    if (point)
+        point->patience--;
     sot_nested_calls++;
     if (is_deep)
         sot_lend_c_recursion(C_RECURSION_PER_CALL);

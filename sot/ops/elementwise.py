@@ -73,7 +73,7 @@ def define(
 
 
 def lookup(ufunc: np.ufunc) -> Elementwise:
-    return TABLE.get(ufunc) or define(ufunc, cost=30)
+    return TABLE.get(ufunc) or define(ufunc, cost=100)
 
 
 def _same(value: Element) -> Element:
@@ -223,7 +223,11 @@ for _name in (
     "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "sinh", "cosh", "tanh", "cbrt",
     "hypot", "arcsin", "arccos", "arctan", "arctan2", "arcsinh", "arccosh", "arctanh",
 ):  # fmt: skip
-    define(getattr(np, _name), cost=30, scalar={"f": calling(_name.replace("arc", "a"))})
+    define(
+        getattr(np, _name),
+        cost=150 if _name in ("sin", "cos", "hypot") else 30,
+        scalar={"f": calling(_name.replace("arc", "a"))},
+    )
 
 MAXIMUM = define(
     np.maximum, faults="c", biu=lambda a, b: (a > b).select(a, b), f=lambda a, b: ((a > b) | a.is_nan()).select(a, b)

@@ -93,7 +93,12 @@ def outer_ufunc(g: Builder, ufunc: np.ufunc, a: Any, b: Any, /) -> Value:
     return apply(g, ufunc, _spread(g, left, [True] * left.array.rank + [False] * right.array.rank), right)
 
 
+def _as_vector(g: Builder, a: Value) -> Value:
+    """Dense, because it is read many times."""
+    return ravel(g, a) if a.array.rank != 1 else a if a.array.is_dense() else array(g, a)
+
+
 @implements(np.outer)
 def outer(g: Builder, a: Any, b: Any) -> Value:
-    left, right = (each if each.array.rank == 1 else ravel(g, each) for each in (as_array(g, a), as_array(g, b)))
+    left, right = (_as_vector(g, each) for each in (as_array(g, a), as_array(g, b)))
     return outer_ufunc(g, np.multiply, left, right)

@@ -93,6 +93,15 @@ def apply(
         # A Python int may lie outside the other operand's range, and NumPy still answers.
         operands = [_widen_for_comparison(g, operand) for operand in operands]
     inputs, output = _resolve(ufunc, operands)
+    divisor = operands[-1]
+    is_binary_power = type(divisor) is int and divisor > 0 and divisor.bit_count() == 1
+    if function in (ew.FLOOR_DIVIDE, ew.REMAINDER) and output.kind in "iu" and is_binary_power:
+        assert isinstance(divisor, int)
+        check_fits(g, divisor, output)
+        cheap = (
+            (ew.RIGHT_SHIFT, divisor.bit_length() - 1) if function is ew.FLOOR_DIVIDE else (ew.BITWISE_AND, divisor - 1)
+        )
+        return emit_map(g, cheap[0], [operands[0], cheap[1]], inputs, output, semantics)
     if function is ew.POWER and is_constant(operands[1]):
         cheaper = _small_power(g, operands[0], operands[1], output, semantics)
         if cheaper is not None:

@@ -111,3 +111,13 @@ def test_overflow_on_the_branch_not_taken_is_not_an_exit():
 
     assert check(function, 2**62, 70, backends=["llvm"]).translations == 1
     check(function, 2**62 + 1, 70, breaks=None)
+
+
+@pytest.mark.parametrize("dtype", "bhilBHIL")
+def test_vector_division_is_exact_at_every_magnitude(dtype):
+    limits, rng = np.iinfo(dtype), np.random.default_rng(0)
+    a, b = (rng.integers(limits.min, limits.max, 4000, dtype, endpoint=True) for _ in range(2))
+    shifts = np.repeat(np.arange(limits.bits, dtype=dtype), 4000 // limits.bits + 1)[:4000]
+    check(
+        lambda a, b: (a // b, a % b, a // 7, a % 7, a // 4, a % 64), a >> shifts, b >> np.maximum(shifts, shifts[::-1])
+    )

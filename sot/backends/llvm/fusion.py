@@ -128,6 +128,8 @@ class Fusion:
         """The cost of an element if all before it is deferred too, and whether it comes from much smaller arrays."""
         assert node.result
         cost, is_outer = node.op.function.cost if isinstance(node.op, Map) else int(isinstance(node.op, Convert)), True
+        if isinstance(node.op, Convert) and not array_operand(node).array.is_dense(array_operand(node).array.order):
+            cost += _CHEAP  # A copy of scattered elements is worth keeping.
         for operand in set(node.operands):
             if isinstance(operand, Value) and is_array(operand) and operand.array.size == node.result.array.size:
                 own_cost, own_is_outer = self._costs.get(root_of(operand), (0, False))

@@ -62,11 +62,6 @@ class Kernel:
         )
         if self._is_strided:
             self.width = min(self.width, _NARROWEST if nest.cost < 12 * len(moving) else 2 * _NARROWEST)
-        if any(
-            each.function in (ew.FLOOR_DIVIDE, ew.REMAINDER) and each.dtype.itemsize > 4 and each.dtype.kind in "iu"
-            for each in nest.operations
-        ):
-            self.width = min(self.width, _NARROWEST)
         if nest.target and nest.moving_shifts(nest.target):
             self.width = 1  # Two lanes could be one element.
         self._evaluators: dict[tuple[Word, Group], Callable[[int], Any]] = {}

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sot.backends.llvm.text import Code, Module
+from sot.backends.llvm.text import COLD, HOT, Code, Module
 from sot.ir.graph import Fault
 from sot.ir.types import DTYPES, DType
 from sot.ops.lanes import Complex
@@ -260,8 +260,22 @@ class Vector:
         return chosen
 
     def divide_toward_zero(self, divisor: Any) -> tuple[Vector, Vector]:
-        sign = "s" if self.dtype.kind == "i" else "u"
-        return self._binary(f"{sign}div", divisor), self._binary(f"{sign}rem", divisor)
+        code, operation = self.code, "sdiv" if self.dtype.kind == "i" else "udiv"
+        if self.width == 1:
+            return self._binary(operation, divisor), self._binary(operation.replace("div", "rem"), divisor)
+        # Processors divide vectors only as floats, which is exact while the integers fit the mantissa.
+        inexact = DTYPES["f" if self.dtype.itemsize <= 2 else "d"]
+        fits = "true"
+        if self.dtype.itemsize == 8:
+            bias = 2**51 if self.dtype.kind == "i" else 0
+            fits = (((self + bias) | (divisor + bias)).view(DTYPES["L"]) < 2**52).fold("and").name
+        result = Variable(code, self.dtype, self.width)
+        with code.when(fits, HOT):
+            result.set(self.astype(inexact)._binary("fdiv", divisor.astype(inexact)).astype(self.dtype))
+        with code.when(code.value(f"xor i1 {fits}, true"), COLD):
+            result.set(self._binary(operation, divisor))
+        quotient = result.get()
+        return quotient, self - quotient * divisor
 
     def _intrinsic(self, function: str, *others: Vector) -> Vector:
         name = f"llvm.{function}.{suffix(self.dtype, self.width)}"

@@ -23,7 +23,7 @@ from sot.ir.sizes import Expr, Size
 _WORTH_SHARING = 400_000
 _CHUNK = _WORTH_SHARING // 4
 _VECTOR_MULTIPLE = 64
-_WIDEST_BAND = 1024
+_WIDEST_BAND = 2048
 _KERNEL = "internal i64 @NAME(ptr noalias %arguments, i64 %start, i64 %stop, ptr %result) noinline"
 
 
@@ -142,7 +142,8 @@ class Launch:
         if axis < len(nest.extents) - 1:
             return grain
         if axis:  # Columns are shared in wide bands, because narrow ones defeat the prefetcher.
-            grain = code.extreme("max", grain, code.extreme("min", _WIDEST_BAND, code.value(f"lshr i64 {extent}, 1")))
+            bands = code.multiply(code.add(code.value(f"udiv i64 {extent}, {2 * _WIDEST_BAND}"), 1), 2)
+            grain = code.extreme("max", grain, code.add(code.value(f"udiv i64 {extent}, {bands}"), 1))
         return code.value(f"and i64 {code.add(grain, _VECTOR_MULTIPLE - 1)}, {-_VECTOR_MULTIPLE}")
 
     def _share(self, record: str, work: Size) -> tuple[Any, str]:
