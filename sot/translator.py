@@ -162,7 +162,9 @@ class Translator:
                 start.translate(function, slots)
             else:
                 with _lock:
-                    trace(self, start.code.flow, 0, function, slots, start.history, start.failures)
+                    trace(
+                        self, start.code.flow, 0, function, slots, start.history, start.failures, needs_one_graph=True
+                    )
 
     def translate(self, point: Point, function: FunctionType, slots: Sequence[Any]) -> None:
         check_settings()
@@ -220,7 +222,16 @@ class Translator:
         COUNTS.translations += 1
         state = point.code
         logger.debug("translating %s from line %d", function.__qualname__, state.flow.instructions[point.position].line)
-        traced = trace(self, state.flow, point.position, function, slots, point.history, point.failures)
+        traced = trace(
+            self,
+            state.flow,
+            point.position,
+            function,
+            slots,
+            point.history,
+            point.failures,
+            needs_one_graph=point.is_static,
+        )
         for origin in traced.guards.origins:
             origin.value = None  # The compiler's garbage must not keep the program's objects alive.
         for departure in traced.departures:

@@ -64,10 +64,17 @@ class Activation:
     branch_count: int = 0
     pinned: tuple[Any, ...] = ()
 
+    @property
+    def is_polyfill(self) -> bool:
+        return bool(self.function.owner.value.__globals__.get("__name__") == POLYFILLS)
+
 
 class Executor:
-    def __init__(self, sites: Sites, guards: GuardSet, history: History, failures: dict[Site, int]) -> None:
+    def __init__(
+        self, sites: Sites, guards: GuardSet, history: History, failures: dict[Site, int], *, needs_one_graph: bool
+    ) -> None:
         self.sites, self.guards, self._failures = sites, guards, failures
+        self.needs_one_graph = needs_one_graph
         self.g = Builder(self)
         self.inputs = Inputs(guards, self.g, history)
         self.path = Path(0, [], [], self.g.entry)
@@ -77,6 +84,7 @@ class Executor:
         self.captures: list[loops.Capture] = []
         self.loop_forms: dict[tuple[Flow, int], dict[merging.Slot, Form]] = {}
         self.unstable_loops: dict[tuple[Flow, int], BreakGraphError] = {}
+        self.unrolled_loops: list[tuple[Flow, int]] = []
         self.departures: dict[Snapshot, Departure] = {}
         self.original_lists: dict[Object, Items | RealList] = {}
         self.written_objects: set[Object] = set()
@@ -261,7 +269,7 @@ class Executor:
         except BreakGraphError as error:
             for path in paths[_MAX_UNMERGED:]:
                 self.switch_to(path)
-                self._break(error)
+                self.break_graph(error)
             return paths[:_MAX_UNMERGED]
 
     def separate(self, paths: list[Path]) -> list[Path]:
@@ -331,9 +339,9 @@ class Executor:
             before.block.end, before.block.facts = None, facts
             self.switch_to(before)
             if isinstance(stop, BreakGraphError):
-                self._break(stop)
+                self.break_graph(stop)
             elif has_branched:
-                self._break(BreakGraphError(Reason.DATA_DEPENDENT, "the type of a special method's result varies"))
+                self.break_graph(BreakGraphError(Reason.DATA_DEPENDENT, "the type of a special method's result varies"))
             else:
                 raise
             return []
@@ -359,7 +367,7 @@ class Executor:
             self.path.position += 1
         return [self.path]
 
-    def _break(self, error: BreakGraphError) -> None:
+    def break_graph(self, error: BreakGraphError) -> None:
         has_returned = self.path.position == RETURNED
         is_doomed = not has_returned and any(frame.is_doomed for frame in (self._frame(), *self.callers))
         if is_doomed:
@@ -378,7 +386,7 @@ class Executor:
         """Hands the next iteration of a loop to the graph that starts at its header."""
         self.switch_to(path)
         if self.activation.is_atomic:
-            self._break(error or BreakGraphError(Reason.UNSTABLE_LOOP, "the loop cannot be captured"))
+            self.break_graph(error or BreakGraphError(Reason.UNSTABLE_LOOP, "the loop cannot be captured"))
             return
         if error and not error.filename:
             error.filename, error.lineno, _ = self.location
@@ -436,8 +444,7 @@ class Executor:
 
     def _check_depth(self, activation: Activation) -> None:
         same = [each for each in self.activations if each.flow is activation.flow]
-        is_polyfill = activation.function.owner.value.__globals__.get("__name__") == POLYFILLS
-        if same and not is_polyfill and (len(same) >= 4 or activation.branch_count > same[-1].branch_count):
+        if same and not activation.is_polyfill and (len(same) >= 4 or activation.branch_count > same[-1].branch_count):
             raise BreakGraphError(Reason.RECURSION, f"{activation.flow.code.co_name} calls itself")
         if len(self.activations) >= MAX_INLINE_DEPTH:
             raise BreakGraphError(Reason.LIMIT, "calls are nested too deeply")

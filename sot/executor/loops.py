@@ -29,6 +29,9 @@ _MAX_WIDENINGS = 8
 # A loop is unrolled rather than make a list grow, if it takes this few iterations and instructions in all.
 _SHORT_TRIPS = 16
 _SHORT_STEPS = 2000
+# Compiling takes about a second for this many nodes. Past it, only loops of a few iterations are unrolled.
+_MAX_UNROLLED_NODES = 1000
+_FEW_TRIPS = 4
 
 
 @dataclass(eq=False)
@@ -51,8 +54,15 @@ class Unroll(Exception):
         self.capture = capture
 
 
+class Retrace(Exception):
+    """Loops were found too long to unroll, so the trace starts again."""
+
+
 def trace_loop(ex: Executor, path: Path, *, may_peel: bool = True) -> Outcome:
     ex.park(path)
+    if path.position in ex.flow.too_long_to_unroll and _can_be_stepped(ex):
+        ex.break_graph(BreakGraphError(Reason.LONG_UNROLLING, "unrolling this loop would take too long to compile"))
+        return [], []
     cursor = None
     if ex.flow.instructions[path.position].action is Action.FOR_ITER:
         top = path.stack[-1]
@@ -68,7 +78,7 @@ def trace_loop(ex: Executor, path: Path, *, may_peel: bool = True) -> Outcome:
     capture = Capture(remaining if isinstance(remaining, int) else None)
     is_unrolled = cursor is not None and iteration.needs_constant_position(ex, cursor)
     if capture.trips is not None and (is_unrolled or capture.trips <= 1):
-        return _unroll(ex, path)
+        return _unroll(ex, path, capture.trips)
 
     place = ex.flow, path.position
     if place in ex.unstable_loops and not capture.can_unroll:  # Enclosing loops would try it again and again.
@@ -91,7 +101,9 @@ def trace_loop(ex: Executor, path: Path, *, may_peel: bool = True) -> Outcome:
             if may_peel:
                 return _peel(ex, path)
             ex.unstable_loops[place] = failure
-    return _unroll(ex, path) if capture.can_unroll else _trace_once(ex, path, failure)
+    if capture.trips is None or not capture.can_unroll:
+        return _trace_once(ex, path, failure)
+    return _unroll(ex, path, capture.trips)
 
 
 def _follows_real_list(ex: Executor, path: Path) -> bool:
@@ -100,10 +112,18 @@ def _follows_real_list(ex: Executor, path: Path) -> bool:
     return iteration.is_open_ended(ex, path.stack[-1])
 
 
-def _unroll(ex: Executor, path: Path) -> Outcome:
+def _can_be_stepped(ex: Executor) -> bool:
+    """Whether CPython can take each item, and enter a body that is compiled once."""
+    return not (ex.needs_one_graph or ex.activation.is_atomic or ex.activation.is_polyfill)
+
+
+def _unroll(ex: Executor, path: Path, trips: int) -> Outcome:
     header, leaving = path.position, []
-    repeating = [path]
-    for _ in range(MAX_LIST + 1):
+    repeating, node_count, outer_loops = [path], ex.g.node_count, len(ex.unrolled_loops)
+    is_limited = trips > _FEW_TRIPS and _can_be_stepped(ex)
+    if is_limited:
+        ex.unrolled_loops.append((ex.flow, header))
+    for done in range(1, MAX_LIST + 2):
         starts, repeating = ex.merge(repeating), []
         for start in starts:
             back, out = trace_loop(ex, start) if _follows_real_list(ex, start) else ex.trace_region(start, header)
@@ -111,6 +131,11 @@ def _unroll(ex: Executor, path: Path) -> Outcome:
             leaving += out
         if not repeating:
             break
+        if is_limited and (ex.g.node_count - node_count) * trips > _MAX_UNROLLED_NODES * done:
+            # Inner loops go too: each item of this loop would otherwise get its own copy of them.
+            for flow, position in ex.unrolled_loops[outer_loops:]:
+                flow.too_long_to_unroll.add(position)
+            raise Retrace()
     for path in repeating:
         ex.exit_to_header(path, BreakGraphError(Reason.UNSTABLE_LOOP, "a loop over unlike items is too long"))
     return [], leaving

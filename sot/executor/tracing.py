@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any
@@ -11,6 +12,7 @@ from sot import native
 from sot.executor.executor import Departure, Executor, Site
 from sot.executor.exits import Sites
 from sot.executor.inputs import History
+from sot.executor.loops import Retrace
 from sot.executor.values import Function
 from sot.frontend.flow import Flow
 from sot.guards.records import GuardSet, Kind
@@ -75,11 +77,20 @@ def trace(
     slots: Sequence[Any],
     history: History,
     failures: dict[Site, int],
+    *,
+    needs_one_graph: bool,
 ) -> Trace:
     """`history` and `failures` are what earlier translations of this position have learnt."""
-    count = len(flow.names)
-    guards = GuardSet(function, slots, (*flow.names, *[""] * len(slots)))
-    ex = Executor(sites, guards, history, failures)
+    while True:
+        guards = GuardSet(function, slots, (*flow.names, *[""] * len(slots)))
+        with suppress(Retrace):
+            return _trace_with(
+                Executor(sites, guards, history, failures, needs_one_graph=needs_one_graph), flow, position
+            )
+
+
+def _trace_with(ex: Executor, flow: Flow, position: int) -> Trace:
+    count, guards = len(flow.names), ex.guards
     root, *origins = guards.roots
     for header, members in flow.loops.items():
         if position in members:

@@ -39,6 +39,7 @@ class Flow:
         self.names = variable_names(code)
         self.bytecode, self.instructions = decode(code)
         self._stretches: dict[int, Flow] = {}
+        self.too_long_to_unroll: set[int] = set()  # Loop headers, found by tracing.
         self._find_loops()
 
     def _find_loops(self) -> None:

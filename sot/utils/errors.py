@@ -14,6 +14,7 @@ class Reason(enum.Enum):
     UNSUPPORTED_SYNTAX = "move this statement out of the hot code"
     DATA_DEPENDENT = "keep types and containers independent of array values, for example with np.where"
     UNSTABLE_LOOP = "give each variable the same type and rank at every iteration"
+    LONG_UNROLLING = "keep the items' numbers in arrays, one row for each item"
     RECURSION = "write the recursion as a loop"
     RAISES = "nothing to change: CPython raises the exception"
     INTERNAL_ERROR = "this is a bug in sot; SOT_STRICT_MODE=1 shows its traceback"

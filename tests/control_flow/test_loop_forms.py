@@ -354,3 +354,37 @@ def test_long_chain_of_branches():
     arms = "".join(f"    elif a[0] == {k}:\n        b = a[1] * {k}\n" for k in range(120))
     source = f"def main(a):\n    if a[0] < 0:\n        b = a[0]\n{arms}    else:\n        b = a[1]\n    return b + 1"
     check_one_graph(load(source), (ramp(2),), (ramp(2) + 100,))
+
+
+class Body:
+    def __init__(self, index):
+        self.place, self.speed = np.array([index, index * index % 7, 1.0]), np.zeros(3)
+
+
+def attract(bodies):
+    for body in bodies:
+        force = np.zeros(3)
+        for other in bodies:
+            offset = other.place - body.place
+            force += offset / (1.0 + offset * offset)
+        body.speed = body.speed + force * 0.01
+
+
+@pytest.mark.parametrize("count", [16, 30])
+def test_nested_loops_over_many_objects_compile_their_body_once(count):
+    bodies = [Body(index) for index in range(count)]
+    check_calls(attract, [(bodies,)], breaks=2)
+    report = sot.explain(attract, bodies)
+    assert all("unrolling" in each.reason for each in report.breaks)
+    assert sum(len(str(graph).splitlines()) for graph in report.graphs) < 100
+
+
+def test_nested_loops_over_few_objects_are_one_graph():
+    check_calls(attract, [([Body(index) for index in range(4)],)], breaks=0)
+
+
+def test_to_static_unrolls_whatever_it_takes():
+    expected, actual = ([Body(index) for index in range(16)] for _ in range(2))
+    attract(expected)
+    sot.to_static(attract, backend="numpy")(actual)
+    np.testing.assert_array_equal([each.speed for each in actual], [each.speed for each in expected])
