@@ -93,8 +93,9 @@ def class_of(ex: Executor, value: Any) -> type:
 def describe(ex: Executor, value: Any) -> str:
     origin = getattr(value, "origin", None) if isinstance(value, Unread | Object) else None
     if origin and type(origin.value) is np.ndarray:
-        return f"{origin.text} (an array of dtype {origin.value.dtype} or an unusual layout)"
-    kind = f"an object of type {class_of(ex, value).__name__}"
+        kind = f"an array of dtype {origin.value.dtype} or an unusual layout"
+    else:
+        kind = f"an object of type {class_of(ex, value).__name__}"
     return f"{origin.text} ({kind})" if origin and origin.text else kind
 
 

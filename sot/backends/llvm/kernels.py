@@ -20,6 +20,7 @@ from sot.ir import sizes
 from sot.ir.sizes import Size
 from sot.ir.types import DTYPES
 from sot.ops import elementwise as ew
+from sot.ops.primitives import Map
 
 _BLOCK = 512  # Elements between the calls of NumPy's loops: the buffers stay in the first-level cache.
 _STRIP = 128
@@ -311,6 +312,14 @@ class Kernel:
             run(self._block_start, end)
         self._buffers = {}
 
+    @property
+    def _loop_writes_target(self) -> bool:
+        """A new array that is the result of one of NumPy's loops needs no copy from a buffer."""
+        nest, last = self.nest, self.nest.terms[self.nest.result]
+        if not (nest.target and isinstance(nest.node.op, Map) and nest.is_library_loop(last)):
+            return False
+        return nest.target.dtype == last.dtype and nest.target.strides[-1] == last.dtype.itemsize
+
     def _new_buffer(self, number: int) -> str:
         return self.code.slot(f"[{_BLOCK * self.nest.terms[number].dtype.itemsize} x i8]", align=64)
 
@@ -328,7 +337,8 @@ class Kernel:
                 memory.store(code, operands[-1][0], self._term(index, start, ONE, {}))
             else:
                 operands.append((self._buffers.get(index) or self._fill_buffer(index, end), term.dtype.itemsize))
-        self._buffers[number] = self._new_buffer(number)
+        is_last = number == nest.result and self._loop_writes_target
+        self._buffers[number] = self._target(start)[0] if is_last else self._new_buffer(number)
         operands.append((self._buffers[number], call.dtype.itemsize))
         loop = call.function.inner_loop(nest.inputs(call), call.dtype)
         assert loop
@@ -354,4 +364,8 @@ class Kernel:
             pointer, stride = self._target(position)
             memory.store(self.code, pointer, value, stride, group)
 
-        self._blocks(None, lambda start, stop: self._steps(start, stop, self.width, consume))
+        def run(start: Word, stop: Word) -> None:
+            if not self._loop_writes_target:
+                self._steps(start, stop, self.width, consume)
+
+        self._blocks(None, run)
