@@ -121,3 +121,20 @@ def test_vector_division_is_exact_at_every_magnitude(dtype):
     check(
         lambda a, b: (a // b, a % b, a // 7, a % 7, a // 4, a % 64), a >> shifts, b >> np.maximum(shifts, shifts[::-1])
     )
+
+
+@pytest.mark.parametrize("shape", [(3,), (513,), (40, 700), (1_100_000,)])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a: np.tanh(a),
+        lambda a: np.tanh(a.T[::-1]),
+        lambda a: np.tanh(a * 0.5),
+        lambda a: np.tanh(np.tanh(a)),
+        lambda a: np.arctan2(a, 2.0),
+        lambda a: np.arctan2(a[..., :1], a),
+        lambda a: np.log(a - a.min()),
+    ],
+)
+def test_an_inner_loop_of_numpy_fills_a_new_array(function, shape):
+    check(function, ramp(*shape), ulps=4)

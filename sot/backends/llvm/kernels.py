@@ -13,7 +13,7 @@ from typing import Any
 from sot.backends.llvm import memory
 from sot.backends.llvm.lanes import WORD, Machine, Variable, Vector, constant, each_part, part_dtype
 from sot.backends.llvm.memory import ONE, Group
-from sot.backends.llvm.nests import Access, Nest, Operation, Scalar, Shifts
+from sot.backends.llvm.nests import Access, Nest, Operation, Scalar, Shifts, operands_of
 from sot.backends.llvm.text import COLD, HOT, Word
 from sot.backends.llvm.ufunc_loops import call_inner_loop
 from sot.ir import sizes
@@ -23,6 +23,7 @@ from sot.ops import elementwise as ew
 from sot.ops.primitives import Map
 
 _BLOCK = 512  # Elements between the calls of NumPy's loops: the buffers stay in the first-level cache.
+_UNBUFFERED_BLOCK = 1 << 20
 _STRIP = 128
 _FAR_APART = 256  # bytes
 _NARROWEST = 4  # A narrower vector would leave lanes of a register to compute on garbage, and raise flags.
@@ -304,6 +305,9 @@ class Kernel:
             run(start, stop)
             return
         size = min(size or _BLOCK, _BLOCK) if calls else size
+        if len(calls) == 1 and self._loop_writes_target:
+            needs_no_buffer = all(map(self._is_read_in_place, operands_of(self.nest.terms[calls[0]])))
+            size = _UNBUFFERED_BLOCK if needs_no_buffer else size
         assert size
         with self.code.loop(start, stop, size) as self._block_start:
             end = self.code.extreme("min", self.code.add(self._block_start, size), stop)
@@ -320,6 +324,10 @@ class Kernel:
             return False
         return nest.target.dtype == last.dtype and nest.target.strides[-1] == last.dtype.itemsize
 
+    def _is_read_in_place(self, number: int) -> bool:
+        term = self.nest.terms[number]
+        return isinstance(term, Scalar) or (isinstance(term, Access) and bool(term.root) and not term.shifts)
+
     def _new_buffer(self, number: int) -> str:
         return self.code.slot(f"[{_BLOCK * self.nest.terms[number].dtype.itemsize} x i8]", align=64)
 
@@ -330,13 +338,13 @@ class Kernel:
         operands: list[tuple[str, Word]] = []
         for index in call.operands:
             term = nest.terms[index]
-            if isinstance(term, Access) and term.root and not term.shifts:
+            if not self._is_read_in_place(index):
+                operands.append((self._buffers.get(index) or self._fill_buffer(index, end), term.dtype.itemsize))
+            elif isinstance(term, Access):
                 operands.append((self._address(term, start), self.bindings.size(term.strides[-1])))
-            elif isinstance(term, Scalar):
+            else:
                 operands.append((code.slot("[2 x i64]"), 0))
                 memory.store(code, operands[-1][0], self._term(index, start, ONE, {}))
-            else:
-                operands.append((self._buffers.get(index) or self._fill_buffer(index, end), term.dtype.itemsize))
         is_last = number == nest.result and self._loop_writes_target
         self._buffers[number] = self._target(start)[0] if is_last else self._new_buffer(number)
         operands.append((self._buffers[number], call.dtype.itemsize))
