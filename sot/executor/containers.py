@@ -23,7 +23,7 @@ from sot.ir import sizes
 from sot.ir.builder import NotConstant
 from sot.ir.graph import Value, is_operand, type_of
 from sot.ir.sizes import Expr, Size
-from sot.ir.types import ArrayType, ObjectType, ScalarType, Type
+from sot.ir.types import ArrayType, ScalarType, Type
 from sot.native import UNBOUND
 from sot.ops import indexing, library, numbers
 from sot.ops.arguments import as_size, is_number
@@ -227,8 +227,7 @@ def real_item(ex: Executor, contents: RealList, position: Size) -> Any:
 
 def _unboxed(ex: Executor, sequence: Value, position: Size, kind: Any) -> Any:
     if isinstance(kind, tuple):
-        row = library.unbox(ex.g, [sequence, position], ObjectType(tuple))
-        assert isinstance(row, Value)
+        row = library.unbox_object(ex.g, [sequence, position], tuple)
         is_alike = ex.g.compare(library.length(ex.g, row), "==", len(kind))
         ex.g.check(is_alike, "an item has another length", speculative=True)
         return tuple(_unboxed(ex, row, place, part) for place, part in enumerate(kind))

@@ -29,10 +29,10 @@ from sot.frontend.resume import Callee
 from sot.ir.aliasing import is_fresh
 from sot.ir.graph import Value, is_array, is_operand, type_of
 from sot.ir.sizes import Size
-from sot.ir.types import BOOL, ScalarType
+from sot.ir.types import BOOL
 from sot.native import UNBOUND
 from sot.ops import casts, indexing, library, numbers
-from sot.ops.arguments import as_size, is_integer, is_number
+from sot.ops.arguments import as_size, is_integer, is_number, is_python_number
 from sot.ops.dispatch import IN_PLACE
 from sot.ops.ufuncs import OPERATORS
 from sot.utils.errors import BreakGraphError, Reason, raises, unsupported
@@ -58,14 +58,10 @@ def _is_users(value: Any) -> bool:
     return isinstance(value, Object | NamedTuple) and value.cls not in (list, dict, set, CellType)
 
 
-def _is_python_number(value: Any) -> bool:
-    return is_number(value) and isinstance(kind := type_of(value), ScalarType) and kind.is_python
-
-
 def _kind_for_equality(ex: Executor, value: Any) -> type | None:
     """Builtin values of different kinds are never equal."""
     cls = attributes.class_of(ex, value)
-    return float if _is_python_number(value) else cls if cls in (type(None), str, dict, list, tuple) else None
+    return float if is_python_number(value) else cls if cls in (type(None), str, dict, list, tuple) else None
 
 
 def _declines(ex: Executor, result: Any) -> bool:
@@ -109,7 +105,7 @@ def _by_special_methods(ex: Executor, function: Any, operands: list[Any], resuma
                 raise _unsupported_operands(ex, name, operands)
             if method_name == "__ne__" and not attributes.inherits(ex, receiver.cls, "__eq__"):
                 return _unequal(ex, receiver, *others)
-        elif not (_is_python_number(receiver) or (plain in ("eq", "ne") and _kind_for_equality(ex, receiver))):
+        elif not (is_python_number(receiver) or (plain in ("eq", "ne") and _kind_for_equality(ex, receiver))):
             raise _unsupported_operands(ex, name, operands)
     if function in (operator.eq, operator.ne):
         return identical(ex, *operands) == (function is operator.eq)
@@ -197,7 +193,7 @@ def apply(ex: Executor, function: Any, args: Sequence[Any], *, resumable: bool =
         if result is not UNBOUND:
             return result
         return apply(ex, function, [each.items if isinstance(each, NamedTuple) else each for each in operands])
-    has_numpy = any(is_operand(each) and not _is_python_number(each) for each in operands)
+    has_numpy = any(is_operand(each) and not is_python_number(each) for each in operands)
     if has_numpy and function is operator.iadd and containers.is_a(operands[0], list):
         raise unsupported("adding an array to a list in place")
     if is_binary and any(map(_is_sequence, operands)) and not all(map(is_constant, operands)):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -32,7 +31,6 @@ from sot.ir.sizes import Expr, Size
 from sot.ir.types import BOOL, INT, Type
 from sot.utils.errors import BreakGraphError, Reason, raises
 
-RELATIONS = {">=": operator.ge, "==": operator.eq, "!=": operator.ne}
 _MAX_FACTS = 24
 
 

@@ -281,6 +281,11 @@ class Graph:
         return format_graph(self)
 
 
+def regions(region: Region) -> list[Region]:
+    """This one and all that are nested in it."""
+    return [region, *(each.body for each in statements(region) if isinstance(each, If | Block | Loop))]
+
+
 def statements(region: Region) -> Iterator[Statement]:
     """In program order, each before its body."""
     pending = [iter(region)]

@@ -15,7 +15,7 @@ from sot.ops import numbers, ufuncs
 from sot.ops.arguments import is_constant, is_number, is_python_number, need_flag, shape_of
 from sot.ops.casts import cast, to_python, truth
 from sot.ops.creation import as_array, as_operand, fill
-from sot.ops.idioms import fortran_or_c, muting, owned_like
+from sot.ops.idioms import fortran_or_c, owned_like
 from sot.ops.primitives import dtype_of
 from sot.ops.reductions import all_
 from sot.ops.registry import NotNative, implements
@@ -57,7 +57,7 @@ def isclose(g: Builder, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equa
     for tolerance in (rtol, atol):
         _check_tolerance(g, tolerance)
     y = to_python(g, y, float) if is_python_number(y) else cast(g, y, common_dtype(y, 1.0))
-    with muting(g, Fault.INVALID):
+    with g.muting(Fault.INVALID):
         distance = _operate(g, operator.abs, _operate(g, operator.sub, x, y))
         allowed = _operate(g, operator.add, atol, _operate(g, operator.mul, rtol, _operate(g, operator.abs, y)))
         is_near = apply(g, np.logical_and, apply(g, np.less_equal, distance, allowed), apply(g, np.isfinite, y))

@@ -9,16 +9,14 @@ import numpy as np
 
 from sot.ir import sizes
 from sot.ir.builder import Builder
-from sot.ir.graph import Value
+from sot.ir.graph import ALL_FAULTS, Value
 from sot.ops import elementwise as ew
 from sot.ops.arguments import as_axes, as_dtype, as_size, as_sizes, is_integer, need_array
 from sot.ops.casts import cast
 from sot.ops.creation import as_array, empty
 from sot.ops.idioms import (
-    EVERY_WARNING,
     flat,
     laid_out,
-    muting,
     owned_like,
     require_settled_order,
     reshaped,
@@ -45,7 +43,7 @@ def inner(g: Builder, a: Any, b: Any, /) -> Value:
 @implements(np.vdot)
 def vdot(g: Builder, a: Any, b: Any, /) -> Value:
     left, right = flat(g, as_array(g, a)), flat(g, as_array(g, b))
-    with muting(g, EVERY_WARNING):
+    with g.muting(ALL_FAULTS):
         return dot(g, apply(g, np.conjugate, left) if left.array.dtype.kind == "c" else left, right)
 
 
@@ -126,7 +124,7 @@ def einsum(g: Builder, subscripts: Any, /, *arrays: Any) -> Value:
         require_settled_order(g, [operand.array for operand in operands])
     factors = [_aligned(g, operand, own, labels) for operand, own in zip(operands, inputs, strict=True)]
     order, shape = iteration_order(factors, len(labels)), broadcast(g, factors)[0]
-    with muting(g, EVERY_WARNING):
+    with g.muting(ALL_FAULTS):
         is_c_matrix = len(output) == 2 and len(summed) == 1 and order.index(0) < order.index(1)
         if is_c_matrix and (matrices := _matrix_factors(g, operands, inputs, labels)):
             return matmul(g, *matrices)

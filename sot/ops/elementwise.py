@@ -258,7 +258,7 @@ _logical(np.logical_xor, operator.xor)
 _logical(np.logical_not, operator.invert)
 
 ISNAN = define(np.isnan, faults="", biu=_constant(False), fc=lambda a: a.is_nan())
-ISINF = define(np.isinf, faults="", biu=_constant(False), fc=lambda a: a.is_infinite())
+define(np.isinf, faults="", biu=_constant(False), fc=lambda a: a.is_infinite())
 ISFINITE = define(np.isfinite, faults="", biu=_constant(True), fc=lambda a: ~(a.is_nan() | a.is_infinite()))
 
 WHERE = define(np.where, "{1} if {0} else {2}", faults="", biufc=select)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 from sot.ir.builder import Builder
-from sot.ir.graph import Fault, Operand, Value
+from sot.ir.graph import Operand, Value
 from sot.ir.sizes import Size
 from sot.ir.types import ArrayType, DType
 from sot.ops.arguments import need_array
@@ -16,18 +15,6 @@ from sot.ops.creation import array, count
 from sot.ops.indexing import Span, whole, window
 from sot.ops.registry import NotNative
 from sot.ops.shapes import reshape
-
-EVERY_WARNING = Fault.DIVIDE | Fault.OVER | Fault.UNDER | Fault.INVALID
-
-
-@contextmanager
-def muting(g: Builder, faults: Fault) -> Iterator[None]:
-    previous = g.muted
-    g.muted |= faults
-    try:
-        yield
-    finally:
-        g.muted = previous
 
 
 def slice_along(g: Builder, a: Value, axis: int, item: Size | Span) -> Value:

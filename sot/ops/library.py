@@ -226,7 +226,7 @@ def _try_on_stand_ins(behaviour: Behaviour, op: Call, arguments: _Arguments) -> 
     raise unsupported(f"the result of {behaviour.name} is unknown, because a trial call raised {failure!r}")
 
 
-def _unbox_object(g: Builder, source: Sequence[Operand], cls: type) -> Value:
+def unbox_object(g: Builder, source: Sequence[Operand], cls: type) -> Value:
     value = unbox(g, source, ObjectType(cls))
     assert isinstance(value, Value)
     return value
@@ -238,7 +238,7 @@ def _unboxer(g: Builder, example: Any, guess: Callable[[Sequence[int]], Sequence
         parts = [_unboxer(g, part, guess) for part in example]
 
         def unbox_items(*source: Operand) -> Any:
-            value = _unbox_object(g, source, type(example))
+            value = unbox_object(g, source, type(example))
             g.check(g.compare(length(g, value), "==", len(parts)), "the result has another length", speculative=True)
             items = tuple(part(value, index) for index, part in enumerate(parts))
             return items if type(example) is tuple else Record(value, type(example), items)
@@ -246,9 +246,9 @@ def _unboxer(g: Builder, example: Any, guess: Callable[[Sequence[int]], Sequence
         return unbox_items
     if type(example) is list:
         item = type_of_example(example[0]) if example else None
-        return lambda *source: GrowingList(_unbox_object(g, source, list), item)
+        return lambda *source: GrowingList(unbox_object(g, source, list), item)
     if is_random_stream(type(example)):
-        return lambda *source: Stream(_unbox_object(g, source, type(example)), type(example))
+        return lambda *source: Stream(unbox_object(g, source, type(example)), type(example))
     kind = type_of_example(example)
     if kind is None:
         raise BreakGraphError(

@@ -84,9 +84,9 @@ def _reduction(ufunc: np.ufunc, *names: Any) -> Any:
 
 sum_ = _reduction_with_dtype(np.add, np.sum, "sum")
 _reduction_with_dtype(np.multiply, np.prod, "prod")
-max_ = _reduction(np.maximum, np.max, np.amax, "max")
+_reduction(np.maximum, np.max, np.amax, "max")
 _reduction(np.minimum, np.min, np.amin, "min")
-any_ = _reduction(np.logical_or, np.any, "any")
+_reduction(np.logical_or, np.any, "any")
 all_ = _reduction(np.logical_and, np.all, "all")
 
 

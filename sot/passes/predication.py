@@ -12,10 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from sot.ir.graph import (
-    Block,
     Graph,
-    If,
-    Loop,
     Node,
     Op,
     Operand,
@@ -23,6 +20,7 @@ from sot.ir.graph import (
     Value,
     direct_operands,
     is_array,
+    regions,
     snapshot_of,
     statements,
 )
@@ -139,7 +137,10 @@ def _predicate(region: Region, uses: Counter[object]) -> None:
             place = region.index(statement)
             region[place:place] = change[0]
             region[:] = [each for each in region if each not in change[1]]
-        recent = recent | {statement} if isinstance(statement, Node) and not statement.op.has_effect else set()
+        if isinstance(statement, Node) and not statement.op.has_effect:
+            recent.add(statement)
+        else:
+            recent.clear()
 
 
 def predicate_masks(graph: Graph) -> None:
@@ -151,5 +152,5 @@ def predicate_masks(graph: Graph) -> None:
             *(each for statement in found for each in direct_operands(statement)),
         ]
         uses: Counter[object] = Counter(filter(is_array, operands))
-        for region in (graph.body, *(each.body for each in found if isinstance(each, If | Block | Loop))):
+        for region in regions(graph.body):
             _predicate(region, uses)

@@ -20,6 +20,7 @@ from sot.ir.graph import (
     Value,
     is_array,
     nodes,
+    regions,
     statements,
     values_in,
 )
@@ -98,8 +99,9 @@ def _carry(loop: Loop, aliasing: Aliasing) -> Region:
 
 
 def carry_recurrences(graph: Graph) -> None:
-    regions = [graph.body, *(each.body for each in statements(graph.body) if isinstance(each, If | Block | Loop))]
-    loops = [(region, each) for region in regions for each in region if isinstance(each, Loop) and each.counter]
+    loops = [
+        (region, each) for region in regions(graph.body) for each in region if isinstance(each, Loop) and each.counter
+    ]
     aliasing = Aliasing(graph) if loops else None
     for region, loop in loops:
         assert aliasing

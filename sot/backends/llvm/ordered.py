@@ -25,9 +25,7 @@ class ScanKernel(ReducingKernel):
         total.set(-start if is_float_sum else start)  # Only -0.0 leaves every first element as it is.
 
         def consume(position: Word, group: Group, evaluate: Callable[[int], Any]) -> None:
-            running = self.combine(total.get(), evaluate(self.nest.result))
-            for part in (running.real, running.imag) if op.dtype.kind == "c" else (running,):
-                code.unchecked.pop(part.name, None)
+            running = self._unwatched(self.combine(total.get(), evaluate(self.nest.result)))
             total.set(running)
             memory.store(code, self._target(position)[0], running)
 

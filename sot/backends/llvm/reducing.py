@@ -69,6 +69,9 @@ class ReducingKernel(Kernel):
             total = left.apply("fmuladd", right, total)
         else:
             total = self.combine(total, evaluate(self.nest.result))
+        return self._unwatched(total)
+
+    def _unwatched(self, total: Any) -> Any:
         for part in parts(total):
             self.code.unchecked.pop(part.name, None)
         return total
