@@ -2,8 +2,8 @@
 
     python benchmarks/run.py [program or group ...]
 
-Each first call is made in a new process, so it includes loading the compiler. In the steady state an engine and
-NumPy take turns in one process, and the fastest run of each counts.
+Each first call is made in a new process, so it includes loading LLVM, but not the import. In the steady state an
+engine and NumPy take turns in one process, and the fastest run of each counts.
 """
 
 import copy
