@@ -2,8 +2,8 @@
 
     python benchmarks/run.py [program or group ...]
 
-Each first call is made in a new process, so it includes loading LLVM, but not the import. In the steady state an
-engine and NumPy take turns in one process, and the fastest run of each counts.
+Each first call is made in a new process with no disk cache, so it includes loading LLVM, but not the import. In the
+steady state an engine and NumPy take turns in one process, and the fastest run of each counts.
 """
 
 import copy
@@ -94,7 +94,7 @@ def measure_apart(engine, name):
     }
     done = subprocess.run(
         [sys.executable, __file__, "--one", engine, name],
-        env=environment | PROGRAMS[name].environment,
+        env=environment | {"SOT_DISK_CACHE": "off"} | PROGRAMS[name].environment,
         stdout=subprocess.PIPE,
         check=True,
     )

@@ -15,6 +15,12 @@ settings.load_profile("quick")
 pytest.register_assert_rewrite("harness")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def empty_disk_cache(tmp_path_factory):
+    """So that each run of the suite compiles every distinct graph."""
+    os.environ["SOT_CACHE_DIR"] = str(tmp_path_factory.mktemp("disk_cache"))
+
+
 @pytest.fixture(autouse=True)
 def fresh_compiler():
     sot.reset()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from sot.executor import generators, iteration
 from sot.executor.containers import MAX_LIST
-from sot.executor.forms import Array, Either, Parameter, Same
+from sot.executor.forms import Array, Either, Form, Parameter, Parts, Same
 from sot.executor.inputs import MAX_UNPACKED
 from sot.executor.merging import Meeting
 from sot.executor.paths import Fork, Path
@@ -175,11 +175,21 @@ def _widen_ahead(ex: Executor, meeting: Meeting, header: int) -> None:
         meeting.forms[slot] = form
 
 
+def _opened_cursor(meeting: Meeting, cursor: Cursor | Zipped) -> Form:
+    """Each iteration ends with an equal copy of the cursor, which would not fit `Same`."""
+    if isinstance(cursor, Cursor):
+        return meeting.joiner.open(cursor)
+    parts = tuple(_opened_cursor(meeting, part) for part in cursor.parts)
+    return Parts((Zipped,), (Parts((tuple, len(parts)), parts),))
+
+
 def _capture(ex: Executor, entry: Path, capture: Capture, cursor: Any) -> Outcome:
     header, node_count = entry.position, ex.g.node_count
     ex.refresh_checkpoint()
     meeting = Meeting(ex, entry, is_loop=True)
     _widen_ahead(ex, meeting, header)
+    if cursor:
+        meeting.forms["stack", len(entry.stack) - 1] = _opened_cursor(meeting, cursor)
     for _ in range(_MAX_WIDENINGS):
         block, steps_before = BasicBlock(entry.block.facts), ex.step_count
         start = meeting.start(block)

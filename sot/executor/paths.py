@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from sot.executor.values import Function, Object, Union, children
@@ -64,7 +64,7 @@ class Checkpoint:
     snapshot: Snapshot | None = None  # Made when first needed.
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class Path:
     position: int
     variables: list[Any]
@@ -80,7 +80,9 @@ class Path:
     returned_from: Location | None = None
 
     def copy(self, **changes: Any) -> Path:
-        return replace(self, **{"variables": list(self.variables), "stack": list(self.stack), **changes})
+        copied = object.__new__(Path)  # Every instruction makes one, and `replace` takes several times as long.
+        vars(copied).update(vars(self) | {"variables": list(self.variables), "stack": list(self.stack)} | changes)
+        return copied
 
 
 def contents_by_object(heap: Heap) -> dict[Object, dict[Any, Any]]:

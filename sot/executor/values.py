@@ -7,7 +7,7 @@ object live in the heap of a path, under (object, key).
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from types import CodeType
 from typing import Any, ClassVar
 
@@ -70,11 +70,11 @@ class Generator(Symbolic):
 class Composite(Symbolic):
     """An immutable value whose fields, after the first `static` ones, are values in turn."""
 
-    __slots__ = ()
+    __slots__: tuple[str, ...] = ()
     static: ClassVar[int] = 0
 
     def split(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-        parts = tuple(getattr(self, field.name) for field in fields(self))  # type: ignore[arg-type]
+        parts = tuple([getattr(self, name) for name in self.__slots__])
         return (type(self), *parts[: self.static]), parts[self.static :]
 
 

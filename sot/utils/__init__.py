@@ -3,6 +3,9 @@
 from sot.utils.errors import BreakGraphError, FallbackError, InnerError, Reason, SotErrorBase
 from sot.utils.settings import (
     ENV_ALLOW_DYNAMIC_SHAPE,
+    ENV_CACHE_DIR,
+    ENV_CACHE_MEGABYTES,
+    ENV_DISK_CACHE,
     ENV_MIN_GRAPH_SIZE,
     ENV_NUM_THREADS,
     ENV_PRIM_ALL,
@@ -24,6 +27,9 @@ specialized_dim_numbers_guard = ENV_SPECIALIZED_DIM_NUMBERS.guard
 
 __all__ = [
     "ENV_ALLOW_DYNAMIC_SHAPE",
+    "ENV_CACHE_DIR",
+    "ENV_CACHE_MEGABYTES",
+    "ENV_DISK_CACHE",
     "ENV_MIN_GRAPH_SIZE",
     "ENV_NUM_THREADS",
     "ENV_PRIM_ALL",

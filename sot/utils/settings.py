@@ -36,7 +36,7 @@ class Setting(Generic[T]):
 
     def _read(self, text: str) -> T:
         try:
-            return self.parse(text.lower())
+            return self.parse(text if self.parse is str else text.lower())
         except ValueError as error:
             raise ValueError(f"{self.name} must be {error}, not {text!r}") from None
 
@@ -90,6 +90,9 @@ ENV_NUM_THREADS = Setting("SOT_NUM_THREADS", _whole_number(1, 1024), _usable_cpu
 ENV_WITH_CONTROL_FLOW = Setting("SOT_WITH_CONTROL_FLOW", _boolean, True)
 ENV_ALLOW_DYNAMIC_SHAPE = Setting("SOT_ALLOW_DYNAMIC_SHAPE", _boolean, True)
 ENV_SPECIALIZED_DIM_NUMBERS = Setting("SOT_SPECIALIZED_DIM_NUMBERS", _one_of("no", "0", "01"), "0")
+ENV_DISK_CACHE = Setting("SOT_DISK_CACHE", _boolean, True)
+ENV_CACHE_DIR = Setting[str]("SOT_CACHE_DIR", str, "")
+ENV_CACHE_MEGABYTES = Setting("SOT_CACHE_MEGABYTES", _whole_number(1, 10**6), 128)
 ENV_VERIFY = Setting("SOT_VERIFY", _boolean, False)
 ENV_PRIM_ALL = Setting("SOT_PRIM_ALL", _boolean, True)
 ENV_PRIM_FORWARD = Setting[bool | None]("SOT_PRIM_FORWARD", _boolean, None)

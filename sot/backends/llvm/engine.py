@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 import itertools
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
 
 from sot import native
+from sot.backends.llvm import disk_cache
 from sot.backends.llvm.driver import Driver
 from sot.backends.llvm.frame import Frame
 from sot.backends.plans import frequent_exit_handlers
 from sot.ir.graph import Graph
+from sot.report import COUNTS
 from sot.utils.settings import ENV_VERIFY
 
 _library_numbers = itertools.count()
+
+_SPEED_LEVEL = 2
+# Nests arrive vectorised, so only a graph with loops of its own repays LLVM's whole pipeline.
+_LIGHT_PASSES = ("sroa", "instruction_combine", "simplify_cfg")
+_UNWANTED = ("loop_vectorization", "slp_vectorization", "loop_unrolling", "loop_interleaving")
 
 
 class _Host:
@@ -26,26 +34,46 @@ class _Host:
         llvm.initialize_native_asmprinter()
         features = llvm.get_host_cpu_features()
         self.vector_bytes = 64 if features.get("avx512bw") else 32 if features.get("avx2") else 16
-        self.machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-            cpu=llvm.get_host_cpu_name(), features=features.flatten(), opt=2, reloc="pic", codemodel="small"
-        )
+        self.triple = llvm.get_process_triple()
+        self.options = {
+            "cpu": llvm.get_host_cpu_name(),
+            "features": features.flatten(),
+            "opt": _SPEED_LEVEL,
+            "reloc": "pic",
+            "codemodel": "small",
+        }
         self.linker = llvm.create_lljit_compiler(use_jit_link=True)
 
-    def optimize(self, module: Any, *, has_loops: bool) -> None:
-        """Nests arrive vectorised, so only a graph with loops of its own repays the whole pipeline."""
-        options = llvm.create_pipeline_tuning_options(speed_level=2)
-        options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = options.loop_interleaving = (
-            False
-        )
-        builder = llvm.create_pass_builder(self.machine, options)
-        if has_loops:
-            passes = builder.getModulePassManager()
+    @cached_property
+    def _machine(self) -> Any:
+        return llvm.Target.from_triple(self.triple).create_target_machine(**self.options)
+
+    def machine_code(self, text: str, passes: tuple[str, ...] | None) -> bytes:
+        """An object file, from the disk if it is there. `passes` is None for LLVM's whole pipeline."""
+        versions = llvmlite.__version__, llvm.llvm_version_info
+        name = disk_cache.name_for(text, passes, _UNWANTED, self.triple, self.options, versions)
+        code = disk_cache.load(name)
+        if code:
+            COUNTS.disk_cache_hits += 1
         else:
-            passes = llvm.create_new_module_pass_manager()
-            passes.add_sroa_pass()
-            passes.add_instruction_combine_pass()
-            passes.add_simplify_cfg_pass()
-        passes.run(module, builder)
+            code = self._compile(text, passes)
+            disk_cache.store(name, code)
+        return code
+
+    def _compile(self, text: str, passes: tuple[str, ...] | None) -> bytes:
+        options = llvm.create_pipeline_tuning_options(speed_level=_SPEED_LEVEL)
+        for name in _UNWANTED:
+            setattr(options, name, False)
+        builder = llvm.create_pass_builder(self._machine, options)
+        manager = llvm.create_new_module_pass_manager() if passes else builder.getModulePassManager()
+        for name in passes or ():
+            getattr(manager, f"add_{name}_pass")()
+        with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+            module.triple, module.data_layout = self.triple, str(self._machine.target_data)
+            if ENV_VERIFY.get():
+                module.verify()
+            manager.run(module, builder)
+            return bytes(self._machine.emit_object(module))
 
 
 _host = cache(_Host)
@@ -60,12 +88,7 @@ def lower(graph: Graph) -> Driver:
 def compile_graph(graph: Graph) -> native.Program:
     host, driver = _host(), lower(graph)
     frame = driver.frame
-    with llvm.create_context() as context, llvm.parse_assembly(frame.module.text(), context) as module:
-        module.triple, module.data_layout = host.machine.triple, str(host.machine.target_data)
-        if ENV_VERIFY.get():
-            module.verify()
-        host.optimize(module, has_loops=frame.fuel is not None)
-        machine_code = host.machine.emit_object(module)
+    machine_code = host.machine_code(frame.module.text(), None if frame.fuel else _LIGHT_PASSES)
     library = llvm.JITLibraryBuilder().add_object_img(machine_code).add_current_process().export_symbol("entry")
     for name, address in (native.SYMBOLS | frame.module.imports).items():
         library.import_symbol(name, address)
