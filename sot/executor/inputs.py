@@ -33,6 +33,7 @@ MAX_UNPACKED = 64  # The longest sequence whose items are followed one by one.
 _MAX_SPECIALISATIONS = 6
 _SMALL = 2**31 - 1  # Products of two such ints need no overflow check.
 _MAX_STRINGS = 8
+_SHORT = 16  # A size that the slices of a stencil may exceed.
 _PINNED_TYPES = (
     type, ModuleType, CodeType, np.ufunc, type(np.sum), type(np.ndarray.sum), type(object.__init__),
     np.finfo, np.iinfo, type(None), bool, type(Ellipsis), type(NotImplemented),
@@ -80,6 +81,11 @@ def _overlaps_itself(array: np.ndarray[Any, Any]) -> bool:
     return False
 
 
+def _may_be_short(seen: tuple[int, ...]) -> bool:
+    """Whether a size's third translation should also cover the few values that the second one left out."""
+    return len(set(seen)) > 2 and min(seen) < _SHORT
+
+
 class Inputs:
     def __init__(self, guards: GuardSet, builder: Builder, history: History) -> None:
         self.guards, self._builder, self._history = guards, builder, history
@@ -96,7 +102,7 @@ class Inputs:
         self._observed: History = {}
         self._symbols: dict[tuple[Any, ...], Symbol] = {}
         self._is_dynamic = ENV_ALLOW_DYNAMIC_SHAPE.get()
-        self._smallest_free_size = {"no": 0, "0": 1, "01": 2}[ENV_SPECIALIZED_DIM_NUMBERS.get()]
+        self._specialised_sizes = ENV_SPECIALIZED_DIM_NUMBERS.get()
 
     def unread(self, origin: Origin) -> Unread:
         return self._unread.setdefault(origin, Unread(origin))
@@ -237,6 +243,7 @@ class Inputs:
         """Numbers that have been equal in every translation share a symbol, while they stay equal."""
         symbol = Symbol(value, part, axis, lowest=low, highest=high, hint=seen[-1])
         symbol.is_restless = len(set(seen)) > _MAX_SPECIALISATIONS
+        symbol.may_be_short = part == "shape" and _may_be_short(seen)
         twin = self._symbols.setdefault(seen, symbol) if len(set(seen)) > 1 else symbol
         self._builder.assume(symbol.expr - twin.expr, "==")
         twin.lowest, twin.highest = max(twin.lowest, low), min(twin.highest, high)
@@ -275,12 +282,12 @@ class Inputs:
         example = ArrayType(DTYPES[array.dtype.char], array.shape, array.strides, writeable)
         value = self._input(origin, example)
         shape: list[Size] = []
-        for axis, size in enumerate(array.shape):
-            seen = self.seen(origin, (array.ndim, axis), size)
-            is_free = self._is_dynamic and len(set(seen)) > 1 and self._smallest_free_size <= size <= _SMALL
-            shape.append(
-                self._symbol(seen, value, "shape", axis, self._smallest_free_size, _SMALL) if is_free else size
-            )
+        histories = [self.seen(origin, (array.ndim, axis), size) for axis, size in enumerate(array.shape)]
+        takes_zero = any(map(_may_be_short, histories))
+        smallest = {"auto": 0 if takes_zero else 1, "no": 0, "0": 1, "01": 2}[self._specialised_sizes]
+        for axis, (size, seen) in enumerate(zip(array.shape, histories, strict=True)):
+            is_free = self._is_dynamic and len(set(seen)) > 1 and smallest <= size <= _SMALL
+            shape.append(self._symbol(seen, value, "shape", axis, smallest, _SMALL) if is_free else size)
         value.type = replace(example, shape=tuple(shape), strides=self._strides(origin, value, example, shape))
 
         # An empty array may have any strides.
@@ -299,9 +306,8 @@ class Inputs:
             elif strides[axis] != ANY and strides[axis] != array.strides[axis]:
                 strides[axis] = ANY
                 self._builder.assume(size - 1, "==")
-        free = (self._smallest_free_size, _SMALL)
         exact = [size if isinstance(size, int) else ANY for size in shape]
-        self.guards.check(origin, Kind.IS_ARRAY, example.dtype, writeable, *free, *exact, *strides)
+        self.guards.check(origin, Kind.IS_ARRAY, example.dtype, writeable, smallest, _SMALL, *exact, *strides)
         return value
 
     def _strides(self, origin: Origin, value: Value, example: ArrayType, shape: list[Size]) -> tuple[Size, ...]:

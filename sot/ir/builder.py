@@ -216,15 +216,19 @@ class Builder:
         self.emit(CheckIndex(), (index, size), None)
         self.block.facts = self._extended(index, size - index - 1)
 
+    def _needs_no_clamp(self, margin: Size) -> bool:
+        may_be_short = any(symbol.may_be_short for symbol in sizes.symbols(margin))
+        return self.knows(margin) if may_be_short else self.can_assume(margin)
+
     def minimum(self, left: Size, right: Size) -> Size:
         """`left` is the likely answer."""
-        if self.can_assume(right - left):
+        if self._needs_no_clamp(right - left):
             return left
         return right if self.knows(left - right) else sizes.minimum(left, right)
 
     def maximum(self, left: Size, right: Size) -> Size:
         """`left` is the likely answer."""
-        if self.can_assume(left - right):
+        if self._needs_no_clamp(left - right):
             return left
         return right if self.knows(right - left) else sizes.maximum(left, right)
 

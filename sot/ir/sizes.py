@@ -34,6 +34,7 @@ class Atom:
         self.hint = hint  # Its value in the traced call, if the inputs alone determine it.
         self.estimate = estimate  # Steers choices that cannot change a result.
         self.is_restless = False  # It has had so many values that specialising on it is futile.
+        self.may_be_short = False  # It has been too small for an earlier translation, so slices must clamp.
         self.lower_bounds: tuple[Size, ...] = ()
         self.upper_bounds: tuple[Size, ...] = ()
 

@@ -32,28 +32,36 @@ def two_arrays(a, x):
     return np.where(a > x, a, a[::-1]) + np.arange(a.size)
 
 
+def stencil(a, x):
+    return (a[2:] * x + a[:-2]).sum(), a[4:] - a[2:-2] + a[:-4]
+
+
+def smoothed_in_place(a, x):
+    for _ in range(3):
+        a[1:-1] = (a[2:] + a[:-2]) * x
+
+
 ORDERS = {
     "rising": range(200),
     "falling": range(199, -1, -1),
     "shuffled": random.Random(0).sample(range(200), 200),
     "one first": [1, 0, *range(2, 200)],
     "small ones between": [5, 0, 1, *range(6, 200), 2, 3, 4],
+    "two long ones first": [50, 60, *range(198)],
+    "an empty one second": [50, 0, *range(198, 0, -1)],
 }
 
 
 @pytest.mark.parametrize("order", ORDERS)
-@pytest.mark.parametrize("function", [elementwise, looping, sliced, two_arrays])
+@pytest.mark.parametrize("function", [elementwise, looping, sliced, two_arrays, stencil, smoothed_in_place])
 def test_200_lengths_cause_at_most_3_translations(function, order):
     calls = [(ramp(size), size / 8 - 3) for size in ORDERS[order]]
     assert check_calls(function, calls, backends=["llvm"]).translations <= 3
 
 
-def test_a_length_too_short_for_the_slices_costs_one_more_translation():
-    def stencil(a):
-        return a[2:] - a[:-2]
-
-    assert check_calls(stencil, [(ramp(size),) for size in (9, 8, 2, 30)]).translations == 2
-    assert check_calls(stencil, [(ramp(size),) for size in (9, 8, 2, 1, 30, 0)]).translations == 4
+def test_lengths_too_short_for_the_slices_share_one_more_translation():
+    assert check_calls(stencil, [(ramp(size), 2.0) for size in (9, 8, 4, 30)]).translations == 2
+    assert check_calls(stencil, [(ramp(size), 2.0) for size in (9, 8, 3, 1, 30, 0, 2)]).translations == 3
 
 
 def test_floats_never_cause_a_translation():
