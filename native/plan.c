@@ -45,7 +45,41 @@ static PyObject *find_same_view(const Step *step, const Step *first, PyObject **
     return NULL;
 }
 
-static PyObject *make_array(const Step *step, const Step *first, PyObject **made, const int64_t *record)
+/* Returns a new reference to a view that an earlier plan made, None if there is none, or NULL. */
+static PyObject *find_kept_view(Run *run, int64_t identity)
+{
+    if (!run->views || identity <= 0)
+        Py_RETURN_NONE;
+    PyObject *key = PyLong_FromLongLong(identity), *weak = key ? PyDict_GetItem(run->views, key) : NULL;
+    Py_XDECREF(key);
+    return weak ? PyObject_CallNoArgs(weak) : key ? Py_NewRef(Py_None) : NULL;
+}
+
+/* Starts the table, or rids it of the views that have died, so that a long loop needs constant memory. */
+static int sweep_views(Run *run)
+{
+    PyObject *living = PyDict_New(), *key, *weak;
+    int status = living ? 0 : -1;
+    for (Py_ssize_t position = 0; !status && run->views && PyDict_Next(run->views, &position, &key, &weak);)
+        if (((PyWeakReference *)weak)->wr_object != Py_None)
+            status = PyDict_SetItem(living, key, weak);
+    Py_XSETREF(run->views, living);
+    run->views_until_sweep = living ? 64 + 3 * PyDict_GET_SIZE(living) : 0;
+    return status;
+}
+
+static int keep_view(Run *run, int64_t identity, PyObject *view)
+{
+    if ((!run->views || --run->views_until_sweep < 0) && sweep_views(run))
+        return -1;
+    PyObject *key = PyLong_FromLongLong(identity), *weak = key ? PyWeakref_NewRef(view, NULL) : NULL;
+    int status = weak ? PyDict_SetItem(run->views, key, weak) : -1;
+    Py_XDECREF(key);
+    Py_XDECREF(weak);
+    return status;
+}
+
+static PyObject *make_array(Run *run, const Step *step, const Step *first, PyObject **made, const int64_t *record)
 {
     Holder *holder = (Holder *)word(step->numbers[HOLDER], record);
     if (!holder)
@@ -70,6 +104,9 @@ static PyObject *make_array(const Step *step, const Step *first, PyObject **made
     PyObject *view = find_same_view(step, first, made, record);
     if (view)
         return Py_NewRef(view);
+    if ((view = find_kept_view(run, word(step->numbers[IDENTITY], record))) != Py_None)
+        return view;
+    Py_DECREF(view);
     if (!((uintptr_t)holder & BORROWED) && !holder->next)
         data = PyArray_BYTES(owner) + (data - (char *)(holder + 1));
     int flags = word(step->numbers[WRITEABLE], record) ? NPY_ARRAY_WRITEABLE : 0;
@@ -83,7 +120,7 @@ static PyObject *make_array(const Step *step, const Step *first, PyObject **made
     return view;
 }
 
-static PyObject *make(const Step *step, const Step *first, PyObject **made, PyObject **registers,
+static PyObject *make(Run *run, const Step *step, const Step *first, PyObject **made, PyObject **registers,
                       const int64_t *record)
 {
     const int64_t *numbers = step->numbers;
@@ -103,7 +140,7 @@ static PyObject *make(const Step *step, const Step *first, PyObject **made, PyOb
     case SCALAR:
         return PyArray_Scalar((void *)(record + numbers[0]), (PyArray_Descr *)step->object, NULL);
     case ARRAY:
-        return make_array(step, first, made, record);
+        return make_array(run, step, first, made, record);
     case OBJECT:
         return Py_NewRef(record[numbers[0]] ? held_object((Holder *)record[numbers[0]]) : Py_None);
     case TUPLE: {
@@ -123,13 +160,13 @@ static PyObject *make(const Step *step, const Step *first, PyObject **made, PyOb
     }
 }
 
-/* Returns a new reference, or NULL with an error set. */
-PyObject *sot_follow_plan(PyObject *object, PyObject **registers, const int64_t *record)
+/* Returns a new reference, or NULL with an error set. `run` is NULL if the plan makes no arrays. */
+PyObject *sot_follow_plan(Run *run, PyObject *object, PyObject **registers, const int64_t *record)
 {
     Plan *plan = (Plan *)object;
     Py_ssize_t count = Py_SIZE(plan), done = 0;
     PyObject *made[count];
-    while (done < count && (made[done] = make(plan->steps + done, plan->steps, made, registers, record)))
+    while (done < count && (made[done] = make(run, plan->steps + done, plan->steps, made, registers, record)))
         done++;
     PyObject *result = done == count ? Py_NewRef(made[count - 1]) : NULL;
     while (done--) {
@@ -137,6 +174,9 @@ PyObject *sot_follow_plan(PyObject *object, PyObject **registers, const int64_t 
         Holder *holder = step->kind == ARRAY ? (Holder *)word(step->numbers[HOLDER], record) : NULL;
         if (holder && !((uintptr_t)holder & BORROWED) && !holder->next)
             Py_CLEAR(holder->object);
+        int64_t identity = holder && result && !run->is_leaving ? word(step->numbers[IDENTITY], record) : 0;
+        if (identity > 0 && Py_REFCNT(made[done]) > 1 && keep_view(run, identity, made[done]))
+            Py_CLEAR(result);
         Py_DECREF(made[done]);
     }
     return result;

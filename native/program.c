@@ -11,7 +11,7 @@ static PyObject *plan_at(Program *program, int64_t index)
     return PyTuple_GET_ITEM(program->plans, index);
 }
 
-static PyObject *leave(Program *program, int64_t plan, PyObject **registers, const int64_t *record)
+static PyObject *leave(Run *run, Program *program, int64_t plan, PyObject **registers, const int64_t *record)
 {
     sot_native_runs += program->code != NULL;
     if (UNLIKELY(++program->taken[plan] == FREQUENT) && program->on_frequent_exit) {
@@ -21,7 +21,7 @@ static PyObject *leave(Program *program, int64_t plan, PyObject **registers, con
             return NULL;
         Py_DECREF(done);
     }
-    return sot_follow_plan(plan_at(program, plan), registers, record);
+    return sot_follow_plan(run, plan_at(program, plan), registers, record);
 }
 
 static bool settle(Program *program, int64_t saving)
@@ -41,8 +41,9 @@ void sot_leave(Run *run, int64_t plan, const int64_t *record, int64_t saving)
 {
     Program *program = run->program;
     sot_take_gil(run);
+    run->is_leaving = true;
     if (!program->toll || settle(program, saving))
-        run->outcome = leave(program, plan, run->registers, record);
+        run->outcome = leave(run, program, plan, run->registers, record);
 }
 
 /* Holds the result of a plan that calls a library function. After an error the run must exit: CPython
@@ -51,14 +52,14 @@ Holder *sot_call(Run *run, int64_t plan, const int64_t *record, int64_t is_unrep
 {
     sot_take_gil(run);
     Watch previous = sot_watch(NULL, NULL);
-    PyObject *result = sot_follow_plan(plan_at(run->program, plan), run->registers, record);
+    PyObject *result = sot_follow_plan(run, plan_at(run->program, plan), run->registers, record);
     if (UNLIKELY(!result) && is_unrepeatable)
         sot_keep_failure(sot_take_error());
     else if (UNLIKELY(!result)) {
         /* An error that does not recur came from a signal handler. */
         PyObject *error = sot_take_error(), *again = NULL;
         if (!PyErr_GivenExceptionMatches(error, PyExc_Exception) ||
-            (again = sot_follow_plan(plan_at(run->program, plan), run->registers, record)))
+            (again = sot_follow_plan(run, plan_at(run->program, plan), run->registers, record)))
             sot_raise_later(Py_NewRef(error));
         PyErr_Clear();
         Py_XDECREF(again);
@@ -117,7 +118,7 @@ static PyObject *run_python(Program *program, PyObject **registers)
         return NULL;
     }
     PyObject **items = PySequence_Fast_ITEMS(exit);
-    PyObject *outcome = leave(program, PyLong_AsLong(items[0]), items + 1, NULL);
+    PyObject *outcome = leave(NULL, program, PyLong_AsLong(items[0]), items + 1, NULL);
     Py_DECREF(exit);
     return outcome;
 }
@@ -131,13 +132,15 @@ PyObject *sot_run_program(Program *program, PyObject **registers)
     run.program = program;
     run.registers = registers;
     run.released = NULL;
-    run.outcome = NULL;
+    run.outcome = run.views = NULL;
+    run.is_leaving = false;
     run.spare_count = 0;
     run.watched_faults = -1;
     run.live.previous = run.live.next = &run.live;
     program->code(&run, registers);
     if (run.live.next != &run.live || run.spare_count)
         sot_release_all(&run);
+    Py_XDECREF(run.views);
     return run.outcome;
 }
 

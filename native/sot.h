@@ -52,6 +52,9 @@ typedef struct Run {
     PyObject **registers;
     PyThreadState *released; /* Set while this run does not hold the GIL. */
     PyObject *outcome;
+    PyObject *views;    /* Weak references, by identity, to the views that Python has kept. */
+    Py_ssize_t views_until_sweep;
+    bool is_leaving;
     int watched_faults; /* Negative until the first fault. */
     int spare_count;
     Holder *spares[SPARES];
@@ -83,7 +86,7 @@ static inline void sot_drop_gil(Run *run)
 
 /* plan.c */
 extern PyTypeObject PlanType;
-PyObject *sot_follow_plan(PyObject *plan, PyObject **registers, const int64_t *record);
+PyObject *sot_follow_plan(Run *run, PyObject *plan, PyObject **registers, const int64_t *record);
 
 /* program.c */
 typedef void (*NativeCode)(Run *run, PyObject **registers);

@@ -16,7 +16,7 @@ from sot.ir.types import DTYPES, ArrayType
 from sot.ops import numbers
 from sot.ops.arguments import as_axes, as_axis, as_size, as_sizes, is_integer, is_number, need_array, need_flag
 from sot.ops.casts import cast_for_store
-from sot.ops.creation import array, as_array, count, empty, new_type
+from sot.ops.creation import as_array, count, empty, new_type
 from sot.ops.elementwise import Elementwise
 from sot.ops.idioms import flat, fortran_or_c, laid_out, slice_along, with_rank
 from sot.ops.indexing import Span, assign, whole, window
@@ -130,7 +130,13 @@ def tile(g: Builder, A: Any, reps: Any) -> Value:
     pairs = list(zip([1] * (source.array.rank - len(counts)) + counts, source.array.shape, strict=True))
     kind = new_type(g, [times * size for times, size in pairs], source.array.dtype)
     spread = expand_dims(g, source, tuple(range(0, 2 * len(pairs), 2)))
-    return reshape(g, array(g, stretch(g, spread, [size for pair in pairs for size in pair]), order="C"), kind.shape)
+    # The result's base is a matrix, whose rows are what the last repetition copies.
+    last = max(axis for axis, (times, _) in enumerate(pairs) if not g.decide_equal(times, 1))
+    rows = sizes.product(kind.shape[:last]) * pairs[last][0]
+    base = empty(g, (rows, sizes.product(source.array.shape[last:])), kind.dtype)
+    with g.initialising():
+        assign(g, reshape(g, base, tuple(size for pair in pairs for size in pair)), spread)
+    return reshape(g, base, kind.shape)
 
 
 @implements(np.repeat, "repeat")

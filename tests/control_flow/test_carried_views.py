@@ -1,5 +1,6 @@
 """Views that pass from one iteration to the next keep their overlap and their identity."""
 
+import numpy as np
 from harness import ramp
 from one_graph import check_one_graph
 
@@ -32,3 +33,38 @@ def test_element_that_an_overlapping_argument_overwrites():
 
     shared = ramp(5)
     check_one_graph(accumulate, (ramp(5), ramp(5)[::-1]), (shared, shared[::-1]))
+
+
+def test_a_view_is_one_object_wherever_it_is_kept():
+    def collect(table, n):
+        rows, pairs, before = [], [], table[0]
+        for i in range(n):
+            row = table[i % 3]
+            rows.append(row)
+            pairs.append((before, row))
+            before = row
+        return rows, pairs, before
+
+    check_one_graph(collect, *((ramp(3, 3), n) for n in (100, 0, 1, 300)))
+
+
+def test_a_view_keeps_its_identity_while_others_die():
+    def slide(table, n):
+        first = table[1:]
+        kept, window = [], [table]
+        for i in range(n):
+            if i == 0:
+                kept.append(first)
+            window.append(table[i % 3])
+            del window[0]
+        return kept, window, first
+
+    check_one_graph(slide, *((ramp(3, 3), n) for n in (1000, 70)))
+
+
+def test_a_view_that_a_library_call_hands_back():
+    def unchanged(table):
+        row = table[1]
+        return row, np.real_if_close(row)
+
+    check_one_graph(unchanged, (ramp(3, 3),))

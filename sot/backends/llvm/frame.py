@@ -17,7 +17,7 @@ from sot.backends.llvm.nest_builder import byte_offset
 from sot.backends.llvm.text import COLD, Module, Word
 from sot.ir import sizes
 from sot.ir.aliasing import Aliasing, root_of
-from sot.ir.graph import Fault, Graph, Jump, Loop, Node, Operand, Snapshot, Value, is_array, statements
+from sot.ir.graph import Fault, Graph, Jump, Loop, Node, Operand, Snapshot, Value, direct_operands, is_array, statements
 from sot.ir.sizes import Atom, Expr, Function, Size, Symbol
 from sot.ir.types import INT, ArrayType, DType, ScalarType
 from sot.ops import elementwise as ew
@@ -25,6 +25,7 @@ from sot.ops.primitives import dtype_of
 
 RUN = "ptr %run"
 OFFSETS = native.OFFSETS
+_WORK_TO_RELEASE_GIL = 20_000  # In units of fuel, about a nanosecond each.
 
 
 class Reference(NamedTuple):
@@ -54,8 +55,12 @@ class Frame:
         self.needs_clean_flags = False
         self._identities: dict[Value, Word] = {}
         self._view_count = self.code.slot("i64", "i64 0")
-        jumps = (each for each in statements(graph.body) if isinstance(each, Jump | Loop))
-        self._passed_on = {each for jump in jumps for each in jump.arguments if is_array(each)}
+        self._passed_on = {
+            operand
+            for each in statements(graph.body)
+            if isinstance(each, Jump | Loop) or (isinstance(each, Node) and each.op.is_opaque)
+            for operand in filter(is_array, direct_operands(each))
+        }
         self._known_sizes: dict[Any, Word] = {}
         self._watched: Node | None = None
 
@@ -180,6 +185,11 @@ class Frame:
         """Counts work towards the next look at signals."""
         if self.fuel:
             self.code.store(f"i64 {self.code.subtract(self.code.load('i64', self.fuel), amount)}", self.fuel)
+
+    def begin_long_work(self, amount: Word) -> None:
+        with self.code.when(self.code.compare("sgt", amount, _WORK_TO_RELEASE_GIL)):
+            self.code.call("i64", "sot_poll", RUN)
+        self.burn(amount)
 
     def watch(self, node: Node) -> None:
         """The scalar arithmetic that follows belongs to this node."""
