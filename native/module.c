@@ -78,6 +78,17 @@ static PyObject *inner_loop(PyObject *module, PyObject *args)
                          PyLong_FromVoidPtr(ufunc->data ? ufunc->data[index] : NULL));
 }
 
+/* The addresses of a dtype's argmax and argmin. */
+static PyObject *search_loops(PyObject *module, PyObject *args)
+{
+    PyArray_Descr *dtype;
+    if (!PyArg_ParseTuple(args, "O!", &PyArrayDescr_Type, &dtype))
+        return NULL;
+    PyArray_ArrFuncs *loops = PyDataType_GetArrFuncs(dtype);
+    return Py_BuildValue("{sNsN}", "argmax", PyLong_FromVoidPtr(loops->argmax), "argmin",
+                         PyLong_FromVoidPtr(loops->argmin));
+}
+
 static PyMethodDef functions[] = {
     {"native_runs", native_runs, METH_NOARGS},
     {"fault_policy", fault_policy, METH_NOARGS},
@@ -87,6 +98,7 @@ static PyMethodDef functions[] = {
     {"load", load, METH_VARARGS},
     {"is_writeable", is_writeable, METH_VARARGS},
     {"inner_loop", inner_loop, METH_VARARGS},
+    {"search_loops", search_loops, METH_VARARGS},
     {NULL},
 };
 

@@ -30,6 +30,7 @@ class Elementwise:
     scalar_formulas: Mapping[str, Formula] = field(default_factory=dict)  # Where scalars differ from arrays.
     faults: str = "fc"  # The kinds for which NumPy may warn.
     cost: int = 1
+    is_approximated: bool = False  # Only for doubles: NumPy has a vector loop for singles.
 
     @property
     def name(self) -> str:
@@ -37,6 +38,8 @@ class Elementwise:
 
     def formula(self, inputs: tuple[DType, ...], is_scalar: bool) -> Formula | None:
         kind = inputs[-1].kind
+        if self.is_approximated and inputs[-1].itemsize < 8 and not is_scalar:
+            return None
         return (self.scalar_formulas.get(kind) if is_scalar else None) or self.formulas.get(kind)
 
     def inner_loop(self, inputs: tuple[DType, ...], output: DType) -> tuple[int, int] | None:
@@ -65,10 +68,13 @@ def define(
     scalar: Mapping[str, Formula] | None = None,
     faults: str = "fc",
     cost: int = 1,
+    is_approximated: bool = False,
     **formulas: Formula,
 ) -> Elementwise:
     """Each keyword names dtype kinds: b(ool), i(nt), u(nsigned), f(loat), c(omplex)."""
-    TABLE[function] = Elementwise(function, symbol, _by_kind(formulas), _by_kind(scalar or {}), faults, cost)
+    TABLE[function] = Elementwise(
+        function, symbol, _by_kind(formulas), _by_kind(scalar or {}), faults, cost, is_approximated
+    )
     return TABLE[function]
 
 
@@ -220,14 +226,12 @@ for _ufunc in (np.rad2deg, np.degrees):
 
 # For one number the C library is quicker than NumPy's vector loop.
 for _name in (
-    "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "sinh", "cosh", "tanh", "cbrt",
+    "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "tan", "sinh", "cosh", "tanh", "cbrt",
     "hypot", "arcsin", "arccos", "arctan", "arctan2", "arcsinh", "arccosh", "arctanh",
 ):  # fmt: skip
-    define(
-        getattr(np, _name),
-        cost=150 if _name in ("sin", "cos", "hypot") else 30,
-        scalar={"f": calling(_name.replace("arc", "a"))},
-    )
+    define(getattr(np, _name), cost=150 if _name == "hypot" else 30, scalar={"f": calling(_name.replace("arc", "a"))})
+define(np.sin, cost=20, is_approximated=True, f=calling("sin"))
+define(np.cos, cost=20, is_approximated=True, f=calling("cos"))
 
 MAXIMUM = define(
     np.maximum, faults="c", biu=lambda a, b: (a > b).select(a, b), f=lambda a, b: ((a > b) | a.is_nan()).select(a, b)

@@ -1,4 +1,4 @@
-"""The primitives whose elements do not stay in place: gathers, scatters, masks and scans."""
+"""The primitives whose elements do not stay in place: gathers, scatters, masks, searches and scans."""
 
 from __future__ import annotations
 
@@ -76,6 +76,20 @@ class Expand(Op):
 
     def source(self, node: Node, name: Namer) -> str:
         return "{}[{}] = {}".format(*map(name, node.operands))
+
+
+@dataclass(frozen=True)
+class Search(Op):
+    """NumPy's own loop for "argmax" or "argmin", along the last axis of a dense array."""
+
+    name: str
+    makes_loops = True
+
+    def source(self, node: Node, name: Namer) -> str:
+        return f"{name(node.operands[0])}.{self.name}(-1)"
+
+    def __str__(self) -> str:
+        return self.name
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from sot.ops.primitives import MatrixProduct, Reduce, dtype_of
 from sot.ops.quirks import DOT_WARNS
 from sot.ops.reductions import emit_reduce
 from sot.ops.registry import NotNative, implements
-from sot.ops.shapes import ravel
+from sot.ops.shapes import ravel, reshape
 from sot.ops.ufuncs import apply, emit_map, write_result
 
 _LARGEST_INLINE_PRODUCT = 512  # multiplications
@@ -46,9 +46,18 @@ def _suits_blas(kind: ArrayType) -> bool:
     return inner == kind.dtype.itemsize and outer > 0
 
 
+def _stacked_rows_product(g: Builder, stack: Value, right: Value, name: str) -> Value:
+    """A stack of matrices times one operand is a single tall product."""
+    *rows, inner = stack.array.shape
+    tall = _product(g, reshape(g, stack, (sizes.product(rows), inner)), right, name)
+    return array(g, reshape(g, tall, (*rows, *right.array.shape[1:])), order="C")
+
+
 def _product(g: Builder, first: Any, second: Any, name: str) -> Value:
     left, right = as_array(g, first), as_array(g, second)
     ranks = left.array.rank, right.array.rank
+    if ranks[0] > 2 >= ranks[1] > 0 and left.array.is_dense():
+        return _stacked_rows_product(g, left, right, name)
     if 0 in ranks or (max(ranks) > 2 and (name == "dot" or min(ranks) < 2)) or max(ranks) > 3:
         raise NotNative("the ranks are not native")
     dtype = as_dtype(np.result_type(dtype_of(left), dtype_of(right)))

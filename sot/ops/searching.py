@@ -9,21 +9,30 @@ import numpy as np
 from sot.ir import sizes
 from sot.ir.builder import Builder
 from sot.ir.graph import Operand, Value
-from sot.ir.types import DTYPES
+from sot.ir.types import DTYPES, SCALAR_TYPES, ArrayType
 from sot.ops import elementwise as ew
 from sot.ops.arguments import as_axis, need_flag
 from sot.ops.casts import cast, to_python
 from sot.ops.creation import as_array, count
 from sot.ops.idioms import flat, with_rank
+from sot.ops.movement import Search
 from sot.ops.primitives import Map, Reduce
 from sot.ops.reductions import emit_reduce, reduce, sum_
 from sot.ops.registry import NotNative, implements
 from sot.ops.ufuncs import apply, where
 
-# NumPy searches adjacent elements in one pass and this takes two, so it wins only by saving calls.
+# NumPy searches adjacent elements in one pass and a reduction takes two, so it wins only on short rows.
 _LONGEST_SEARCHED_ROW, _ALWAYS_SEARCHED = 32, 256
 _MOST_COUNTED_FLAGS = 2048  # NumPy counts in narrow lanes.
 _COUNT_IS_PYTHON_INT = not isinstance(np.count_nonzero(()), np.generic)
+
+
+def _search_rows(g: Builder, op: Search, source: Value, along: int, keeps: bool) -> Value:
+    *rows, length = source.array.shape
+    if keeps or along != len(rows) or not source.array.is_dense():
+        raise NotNative("NumPy searches long rows faster")
+    g.require(length - 1, "the search is empty")
+    return g.value(op, [source], ArrayType.dense(DTYPES["l"], rows) if rows else SCALAR_TYPES[np.int64])
 
 
 def _position_of(g: Builder, extreme: np.ufunc, a: Any, axis: Any, keepdims: Any) -> Value:
@@ -37,7 +46,7 @@ def _position_of(g: Builder, extreme: np.ufunc, a: Any, axis: Any, keepdims: Any
     length = kind.shape[along]
     is_long = sizes.estimate(length) > _LONGEST_SEARCHED_ROW and sizes.estimate(kind.size) > _ALWAYS_SEARCHED
     if is_long and kind.order[-1] == along:
-        raise NotNative("NumPy searches long rows faster")
+        return _search_rows(g, Search("argmax" if extreme is np.maximum else "argmin"), source, along, keeps)
     is_best = apply(g, np.equal, source, reduce(g, extreme, source, along, keepdims=kind.rank > 1))
     if kind.dtype.kind == "f":
         is_best = apply(g, np.logical_or, is_best, apply(g, np.isnan, source))

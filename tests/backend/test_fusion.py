@@ -138,3 +138,13 @@ def test_vector_division_is_exact_at_every_magnitude(dtype):
 )
 def test_an_inner_loop_of_numpy_fills_a_new_array(function, shape):
     check(function, ramp(*shape), ulps=4)
+
+
+def test_assignment_that_reads_a_row_and_a_column_of_its_target():
+    def relax(paths):
+        for k in range(len(paths)):
+            paths[:] = np.minimum(paths, paths[:, k, None] + paths[k] - 1)
+            paths -= paths[0, ::-1]
+
+    check(relax, ramp(9, 9, dtype=np.int32))
+    check(relax, ramp(40, 40).T)

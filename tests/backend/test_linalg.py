@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import check, check_calls
+from harness import check, check_calls, ramp
 
 import sot
 from sot.ir.graph import nodes
@@ -54,3 +54,9 @@ def test_hard_cases_get_numpys_own_result_or_error(name):
         return function(a, log) if name == "solve" else function(a)
 
     check_calls(use, [(each, np.ones(3)) for each in HARD], ulps=4)
+
+
+@pytest.mark.parametrize("stack", [(3, 20, 30), (3, 4, 1, 30), (0, 2, 30)])
+@pytest.mark.parametrize("other", [(30, 40), (30,)])
+def test_stack_times_one_operand(stack, other):
+    check(lambda a, b: (a @ b, np.dot(a, b)), ramp(*stack), ramp(*other), ulps=64)

@@ -32,6 +32,8 @@ def operators_of(dtype):
 
 
 def is_exact(row, dtype):
+    if row.is_approximated:
+        return False
     return dtype.kind != "c" and row.formula((dtype,), False) is not None
 
 

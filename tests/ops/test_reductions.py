@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from harness import ramp
+from harness import check, ramp
 from hypothesis import given
 from hypothesis import strategies as st
 from programs import DTYPES, SUMS, arrays, check_lines, dtypes, lengths, ordinary, program, shapes, special_values
@@ -141,3 +141,14 @@ def test_forms_of_products(size):
 def test_products_of_special_values(size):
     calls = [(np.full((size, size), a), np.full((size, size), b)) for a, b in [(1e200, 1e200), (np.inf, 0), (-0.0, 1)]]
     check_lines(["a @ b", "a @ b[0]", "a[0] @ b[0]", "np.dot(a, b)"], *calls, alone=True, native=False)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int16, np.bool_])
+def test_search_of_long_rows(dtype):
+    def search(a):
+        return a.argmax(), a.argmin(), a.argmax(1), np.argmin(a, axis=-1)
+
+    table = ramp(7, 300, dtype=dtype)
+    table[3, 200] = np.nan if table.dtype.kind == "f" else 100
+    check(search, table)
+    assert "call[" not in str(sot.explain(search, table).graphs[0])

@@ -7,8 +7,9 @@ from dataclasses import replace
 from sot.backends.llvm import memory
 from sot.backends.llvm.frame import RUN, Frame
 from sot.backends.llvm.launch import Launch, allocate
+from sot.backends.llvm.loop_order import arrange
 from sot.backends.llvm.nest_builder import build_nest
-from sot.backends.llvm.nests import Access, Nest
+from sot.backends.llvm.nests import Access, Nest, Term
 from sot.backends.llvm.overlap import Overlap, hazards
 from sot.backends.llvm.text import COLD, Word
 from sot.backends.llvm.ufunc_loops import words
@@ -16,7 +17,7 @@ from sot.ir import sizes
 from sot.ir.aliasing import root_of
 from sot.ir.graph import Node, Value, is_array
 from sot.ir.sizes import Size
-from sot.ir.types import ArrayType
+from sot.ir.types import ArrayType, DType
 from sot.ops.primitives import array_operand
 
 
@@ -65,18 +66,47 @@ def _assign_with_test(frame: Frame, nest: Nest, reads: list[Access], overwritten
         code.call("void", "sot_release", RUN, f"ptr {code.load('ptr', holder)}")
 
 
+def _own_extents(nest: Nest, read: Access) -> list[Size]:
+    return [1 if stride == 0 else extent for extent, stride in zip(nest.extents, read.strides, strict=True)]
+
+
+def _copying(nest: Nest, source: Access) -> Nest:
+    return replace(nest, terms=[source], result=0, ramps=set())
+
+
+def _set_aside(frame: Frame, nest: Nest, dtype: DType) -> Access:
+    """Runs the nest into a new buffer, which the caller releases."""
+    kind = ArrayType.dense(dtype, nest.extents)
+    root = Value(kind)
+    strides = tuple(0 if size == 1 else stride for size, stride in zip(kind.shape, kind.strides, strict=True))
+    copy = Access(root, dtype, 0, strides)
+    frame.references[root] = allocate(frame, nest.node, frame.size(kind.size * dtype.itemsize))
+    Launch(frame, arrange(replace(nest, target=copy)), frame.references[root].address).run(set())
+    return copy
+
+
 def _assign_through_copy(frame: Frame, nest: Nest) -> None:
+    """Copies the result, or else the operands that it overlaps if those are far smaller, as a row of it is."""
     target = nest.target
     assert target and target.root
-    kind = ArrayType.dense(target.dtype, nest.extents)
-    between = Access(Value(kind), target.dtype, 0, kind.strides)
-    assert between.root
-    copy = frame.references[between.root] = allocate(frame, nest.node, frame.size(kind.size * target.dtype.itemsize))
-    Launch(frame, replace(nest, target=between), copy.address).run(set())
-    Launch(frame, replace(nest, terms=[between], result=0, ramps=set()), frame.address(target.root, target.offset)).run(
-        set()
+    shared = [
+        read for read in nest.reads if read.root and read != target and frame.aliasing.may_alias(read.root, target.root)
+    ]
+    elements = sum(sizes.product(_own_extents(nest, read)) for read in shared)
+    if any(read.shifts for read in shared) or sizes.estimate(2 * elements - sizes.product(nest.extents)) >= 0:
+        copies = [_set_aside(frame, nest, target.dtype)]
+        nest = _copying(nest, copies[0])
+    else:
+        parts = [replace(_copying(nest, read), extents=_own_extents(nest, read)) for read in shared]
+        copies = [_set_aside(frame, part, part.terms[0].dtype) for part in parts]
+        stand_ins: dict[Term, Term] = dict(zip(shared, copies, strict=True))
+        nest = arrange(replace(nest, terms=[stand_ins.get(term, term) for term in nest.terms]))
+    Launch(frame, nest, frame.address(target.root, target.offset)).run(
+        {read for read in nest.reads if read == nest.target}
     )
-    frame.code.call("void", "sot_release", RUN, f"ptr {copy.holder}")
+    for copy in copies:
+        assert copy.root
+        frame.code.call("void", "sot_release", RUN, f"ptr {frame.references[copy.root].holder}")
 
 
 def _crossing_source(node: Node, nest: Nest) -> Access | None:

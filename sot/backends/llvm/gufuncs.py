@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sot.backends.llvm import launch, memory
-from sot.backends.llvm.frame import RUN, Frame
+from sot.backends.llvm.frame import Frame
 from sot.backends.llvm.text import COLD, Word
 from sot.backends.llvm.ufunc_loops import call_inner_loop
 from sot.ir import sizes
@@ -19,8 +19,6 @@ from sot.ops import small_matrices
 from sot.ops.elementwise import find_inner_loop
 from sot.ops.linalg import Factorise
 from sot.ops.primitives import array_operand, dtype_of
-
-_WORK_TO_RELEASE_GIL = 20_000  # In units of fuel, about a nanosecond each.
 
 
 class _Stack(NamedTuple):
@@ -116,9 +114,7 @@ def run_gufunc(frame: Frame, node: Node) -> None:
     call = _Call(frame, node, op.gufunc if isinstance(op, Factorise) else np.matmul)
     extents = list(call.sizes.values())
     work = frame.size(sizes.product([*extents, *extents[:1] * (3 - len(extents))]) * call.count // 16 + 100)
-    with code.when(code.compare("sgt", work, _WORK_TO_RELEASE_GIL)):
-        code.call("i64", "sot_poll", RUN)
-    frame.burn(work)
+    frame.begin_long_work(work)
     is_small = call.dtype.kind == "f" and all(
         isinstance(size, int) and size <= small_matrices.LARGEST for size in extents
     )

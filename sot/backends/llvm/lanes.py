@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sot.backends.llvm.text import COLD, HOT, Code, Module
+from sot.backends.llvm.trigonometry import sine_or_cosine
 from sot.ir.graph import Fault
 from sot.ir.types import DTYPES, DType
 from sot.ops.lanes import Complex
@@ -288,10 +289,20 @@ class Vector:
             return self._passing_on(result, *operands) if self.dtype.kind == "f" else result
         if function in _PASSING_ON:
             return self.code.computed(self._intrinsic(function, *operands), self, *operands)
-        assert self.width == 1
+        if self.width > 1:
+            return self.code.computed(self._sine_or_cosine(function), self, passed_on=0)
         name = function + "f" * (self.dtype.itemsize == 4)
         called = self.code.call(self.type, name, str(self), *map(str, operands), attributes=_PURE)
         return self.code.computed(Vector(self.code, self.dtype, 1, called), self, *operands, passed_on=0)
+
+    def _sine_or_cosine(self, function: str) -> Vector:
+        """A call, so that the formula is compiled once for each module."""
+        module, key = self.code.module, (function, self.type)
+        if key not in module.helpers:
+            code = Machine(module)
+            code.do(f"ret {sine_or_cosine(function, Vector(code, self.dtype, self.width, '%x'))}")
+            module.helpers[key] = module.define(code, f"internal {self.type} @NAME({self.type} %x) noinline", function)
+        return Vector(self.code, self.dtype, self.width, self.code.call(self.type, module.helpers[key], str(self)))
 
     def overflows(self, operation: str, other: Any) -> Vector:
         name = f"llvm.{'s' if self.dtype.kind == 'i' else 'u'}{operation}.with.overflow.{suffix(self.dtype, 1)}"

@@ -12,6 +12,7 @@ from sot.backends.llvm.frame import OFFSETS, RUN, Frame, Reference
 from sot.backends.llvm.gufuncs import run_gufunc
 from sot.backends.llvm.lanes import BOOL, WORD, Vector
 from sot.backends.llvm.nest_builder import byte_offset
+from sot.backends.llvm.searching import run_search
 from sot.backends.llvm.text import COLD
 from sot.backends.llvm.ufunc_loops import call_inner_loop
 from sot.backends.plans import call_recipe
@@ -20,6 +21,7 @@ from sot.ir.graph import Check, CheckIndex, Compare, Node, Value, is_array, node
 from sot.ir.sizes import Expr
 from sot.ir.types import ArrayType, ScalarType
 from sot.ops.linalg import Factorise
+from sot.ops.movement import Search
 from sot.ops.primitives import (
     Allocate,
     Assign,
@@ -66,6 +68,8 @@ class NodeEmitter:
                 launch.allocate_result(frame, node, zeroed=op.zeroed)
             case MatrixProduct() | Factorise():
                 run_gufunc(frame, node)
+            case Search():
+                run_search(frame, node)
             case Assign():
                 run_assignment(frame, node)
             case Call():

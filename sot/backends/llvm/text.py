@@ -24,6 +24,7 @@ class Module:
         self._declarations: dict[str, str] = {}
         self._definitions: dict[str, str] = {}  # Names by text, so that equal kernels are compiled once.
         self._metadata = list(_WEIGHTS)
+        self.helpers: dict[object, str] = {}  # The names of functions that are written once.
         self.imports: dict[str, int] = {}
 
     def declare(self, name: str, result: str, parameters: list[str], attributes: str) -> None:
