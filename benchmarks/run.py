@@ -6,6 +6,7 @@ Each first call is made in a new process with no disk cache, so it includes load
 steady state an engine and NumPy take turns in one process, and the fastest run of each counts.
 """
 
+import contextlib
 import copy
 import importlib.util
 import json
@@ -65,10 +66,11 @@ def steady_times(*calls):
     return best
 
 
-def agree(actual, expected):
+def agree(actual, expected, tolerance):
     if isinstance(expected, tuple):
-        return all(map(agree, actual, expected))
-    return np.shape(actual) == np.shape(expected) and np.allclose(actual, expected, rtol=1e-9, atol=1e-12)
+        return all(agree(*pair, tolerance) for pair in zip(actual, expected, strict=True))
+    floor = tolerance / 1000 * max(1, np.max(np.abs(expected)))
+    return np.shape(actual) == np.shape(expected) and np.allclose(actual, expected, rtol=tolerance, atol=floor)
 
 
 def measure(engine, name):
@@ -82,7 +84,7 @@ def measure(engine, name):
     start = time.perf_counter()
     result = function(*own)
     first = time.perf_counter() - start
-    if not agree(result, program.function(*copy.deepcopy(arguments))):
+    if not agree(result, program.function(*copy.deepcopy(arguments)), program.tolerance):
         raise SystemExit(f"{engine} gives a wrong result for {name}")
     plain, steady = steady_times((program.function, arguments), (function, own))
     return {"first": first, "steady": steady, "numpy": plain}
@@ -129,13 +131,15 @@ def main(wanted):
     print("\nGeometric mean of the speed-up over NumPy")
     for group, by_engine in speedups.items():
         print(
-            f"{group:10}"
+            f"{group:14}"
             + "".join(f"{engine:>8} {geometric_mean(values):7.2f}x" for engine, values in by_engine.items())
         )
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--one"]:
-        print(json.dumps(measure(*sys.argv[2:])))
+        with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere):  # Programs print their progress.
+            measured = measure(*sys.argv[2:])
+        print(json.dumps(measured))
     else:
         main(sys.argv[1:])

@@ -1,31 +1,11 @@
-"""The programs that `run.py` times: plain NumPy as users write it, with a JAX port where one is natural."""
+"""Short programs that each time one thing, with a JAX port where one is natural."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
-
-@dataclass
-class Program:
-    group: str
-    function: Callable
-    make_arguments: Callable[[np.random.Generator], tuple]
-    jax_port: Callable | None = None  # Takes jax.numpy and gives a pure function.
-    numba_can_try: bool = True
-    environment: dict = field(default_factory=dict)
-
-
-PROGRAMS: dict[str, Program] = {}
-
-
-def program(group, make_arguments, **options):
-    def register(function):
-        PROGRAMS[function.__name__] = Program(group, function, make_arguments, **options)
-        return function
-
-    return register
+from .registry import program
 
 
 def _on(namespace, function):
