@@ -1,6 +1,6 @@
 """A JIT compiler for unchanged NumPy code."""
 
-from sot import prim, utils
+from sot import passes, prim, utils
 from sot.api import explain, reset, stats, symbolic_translate
 from sot.report import Report
 from sot.static import InputSpec, ignore_module, not_to_static, set_code_level, set_verbosity, to_static
@@ -13,6 +13,7 @@ __all__ = [
     "explain",
     "ignore_module",
     "not_to_static",
+    "passes",
     "prim",
     "reset",
     "set_code_level",

@@ -4,28 +4,43 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from types import FunctionType, MethodType
-from typing import Any, TypeVar, overload
+from typing import Any, TypeAlias, TypeVar, overload
 
 from sot import native
 from sot.executor import polyfills
+from sot.passes import pass_names
 from sot.report import COUNTS, Report, Stats
 from sot.translator import Translator
+from sot.utils.settings import ENV_PASSES
 
 F = TypeVar("F", bound=Callable[..., Any])
+Passes: TypeAlias = Iterable[str | Callable[[], Any]] | str | Callable[[], Any] | None
 
 _translators: weakref.WeakSet[Translator] = weakref.WeakSet()
+_shared: dict[tuple[str, tuple[str, ...], str], Translator] = {}
 
 
-def new_translator(backend: str) -> Translator:
-    translator = Translator(backend.strip().lower() if isinstance(backend, str) else backend)
+def new_translator(backend: str, passes: tuple[str, ...] = ()) -> Translator:
+    translator = Translator(backend.strip().lower() if isinstance(backend, str) else backend, passes)
     _translators.add(translator)
     return translator
 
 
-_shared_translator = functools.cache(new_translator)
+def _shared_translator(backend: str, passes: tuple[str, ...]) -> Translator:
+    setting = ENV_PASSES.get()
+    known = _shared.get((backend, passes, setting))
+    if not (known and known.passes_from_environment <= {setting}):
+        known = _shared[backend, passes, setting] = new_translator(backend, passes)
+    return known
+
+
+def passes_for(target: Any, passes: Passes = None) -> tuple[str, ...]:
+    """Those that it has been decorated with, and these."""
+    own = getattr(getattr(target, "__func__", target), "__sot_passes__", "")
+    return pass_names([own if isinstance(own, str) else "", *pass_names(passes)])
 
 
 def wrap(target: Any, translator: Translator) -> Any:
@@ -39,27 +54,31 @@ def wrap(target: Any, translator: Translator) -> Any:
     if not isinstance(function, FunctionType):
         function = polyfills.forwarder(function)
         function.__code__ = function.__code__.replace()  # Each code object has its own cache.
-    return functools.update_wrapper(
-        native.Wrapper(function, translator), target, updated=("__dict__",) if function is target else ()
-    )
+    wrapper: Any = native.Wrapper(function, translator)
+    functools.update_wrapper(wrapper, target, updated=("__dict__",) if function is target else ())
+    wrapper.__sot_passes__ = " ".join(translator.passes)
+    return wrapper
 
 
 @overload
-def symbolic_translate(fn: F, *, backend: str = "llvm") -> F: ...
+def symbolic_translate(fn: F, *, backend: str = "llvm", passes: Passes = None) -> F: ...
 @overload
-def symbolic_translate(*, backend: str = "llvm") -> Callable[[F], F]: ...
-def symbolic_translate(fn: Any = None, *, backend: str = "llvm") -> Any:
+def symbolic_translate(*, backend: str = "llvm", passes: Passes = None) -> Callable[[F], F]: ...
+def symbolic_translate(fn: Any = None, *, backend: str = "llvm", passes: Passes = None) -> Any:
     """Compiles a function, and what it calls, as it runs. Whatever cannot be compiled runs in CPython.
 
-    `backend` is "llvm" for native code, or "numpy" to run each graph as printed Python.
+    `backend` is "llvm" for native code, or "numpy" to run each graph as printed Python. `passes` names rewrites
+    that were registered with `sot.passes.RegisterPass`.
     """
-    translator = _shared_translator(backend)
-    return functools.partial(wrap, translator=translator) if fn is None else wrap(fn, translator)
+    translator = _shared_translator(backend, passes_for(fn, passes))
+    if fn is None:
+        return functools.partial(symbolic_translate, backend=backend, passes=translator.passes)
+    return wrap(fn, translator)
 
 
 def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
-    """Calls `fn`, translated afresh, and reports its graphs, graph breaks and fallbacks."""
-    translator = new_translator("llvm")
+    """Calls `fn`, translated afresh, and reports its graphs, graph breaks, fallbacks and rewrites."""
+    translator = new_translator("llvm", passes_for(fn))
     translator.findings = report = Report()
     try:
         report.result = wrap(getattr(fn, "__sot_target__", fn), translator)(*args, **kwargs)

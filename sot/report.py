@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import linecache
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sot.utils.errors import BreakGraphError
 
@@ -50,11 +50,28 @@ class Break:
         return "\n".join(lines)
 
 
+class Rewrite(NamedTuple):
+    """A rule that fired."""
+
+    name: str  # Of the pass.
+    filename: str
+    lineno: int  # Where the result was computed.
+    lines: tuple[int, ...]  # All of that file's lines that the match took in.
+    is_builtin: bool
+
+    def __str__(self) -> str:
+        others = f" (lines {', '.join(map(str, self.lines))})" if len(self.lines) > 1 else ""
+        source = linecache.getline(self.filename, self.lineno).strip()
+        heading = f"{self.filename}:{self.lineno}: {'built-in ' * self.is_builtin}{self.name}{others}"
+        return "\n".join([heading, *[f"    {source}"] * bool(source)])
+
+
 @dataclass
 class Findings:
     graphs: list[Graph] = field(default_factory=list)
     breaks: list[Break] = field(default_factory=list)
     fallbacks: list[Break] = field(default_factory=list)
+    rewrites: list[Rewrite] = field(default_factory=list)
 
     def add_break(self, found: Break) -> None:
         """Breaks on one line are told together."""
@@ -72,7 +89,9 @@ class Report(Findings):
     result: Any = None
 
     def __str__(self) -> str:
-        counts = ((len(self.graphs), "graph"), (len(self.breaks), "graph break"), (len(self.fallbacks), "fallback"))
+        counts = [(len(self.graphs), "graph"), (len(self.breaks), "graph break"), (len(self.fallbacks), "fallback")]
+        counts += [(len(self.rewrites), "rewrite")] * bool(self.rewrites)
         summary = ", ".join(f"{count} {noun}{'s' * (count != 1)}" for count, noun in counts)
         details = [f"break at {each}" for each in self.breaks] + [f"fallback at {each}" for each in self.fallbacks]
+        details += [f"rewrite at {each}" for each in dict.fromkeys(self.rewrites)]
         return "\n".join([summary, *details])

@@ -13,7 +13,7 @@ from typing import Any, TypeVar, overload
 
 import numpy as np
 
-from sot.api import new_translator, wrap
+from sot.api import Passes, new_translator, passes_for, wrap
 from sot.backends.numpy.listing import format_program
 from sot.executor import skipping
 from sot.ir.types import is_supported
@@ -67,11 +67,13 @@ def _is_method(target: Any) -> bool:
 class StaticFunction:
     """What `to_static` returns."""
 
-    def __init__(self, target: Callable[..., Any], input_spec: Sequence[Any] | None, backend: str) -> None:
-        self._translator = new_translator(backend)
+    def __init__(
+        self, target: Callable[..., Any], input_spec: Sequence[Any] | None, backend: str, passes: tuple[str, ...]
+    ) -> None:
+        self._translator = new_translator(backend, passes)
         self._call = call = wrap(target, self._translator)
         functools.update_wrapper(self, target, updated=())
-        self.__sot_target__ = target
+        self.__sot_target__, self.__sot_passes__ = target, " ".join(passes)
         self._function: FunctionType = getattr(call, "__func__", call)._function
         self._translator.static_code = self._function.__code__
         self._pending_spec = input_spec
@@ -115,6 +117,7 @@ def to_static(
     input_spec: Sequence[Any] | InputSpec | None = None,
     *,
     backend: str = "llvm",
+    passes: Passes = None,
 ) -> Any:
     """Compiles `fn` to one graph, or raises `BreakGraphError` with the line that prevents it.
 
@@ -123,11 +126,12 @@ def to_static(
     specs = [input_spec] if isinstance(input_spec, InputSpec) else input_spec
     if not isinstance(specs, list | tuple | None):
         raise TypeError(f"input_spec is a list with an InputSpec or an example for each argument, not {specs!r}")
+    names = passes_for(fn, passes)
     if fn is None:
-        return functools.partial(to_static, input_spec=specs, backend=backend)
+        return functools.partial(to_static, input_spec=specs, backend=backend, passes=names)
     if isinstance(fn, staticmethod | classmethod):
-        return type(fn)(to_static(fn.__func__, specs, backend=backend))
-    return StaticFunction(getattr(fn, "__sot_target__", fn), specs, backend)
+        return type(fn)(to_static(fn.__func__, specs, backend=backend, passes=names))
+    return StaticFunction(getattr(fn, "__sot_target__", fn), specs, backend, names)
 
 
 @overload

@@ -23,11 +23,12 @@ from sot.frontend.flow import Flow
 from sot.frontend.recursion import self_calling_twin
 from sot.frontend.resume import Callee, build_resume_code
 from sot.ir.graph import Graph
+from sot.passes import pass_names
 from sot.passes.worth import SAVING_UNIT, graph_size, note_savings
 from sot.report import COUNTS, Break, Findings
-from sot.utils.errors import BreakGraphError, FallbackError, InnerError, Reason
+from sot.utils.errors import BreakGraphError, FallbackError, InnerError, PassError, Reason
 from sot.utils.logs import logger
-from sot.utils.settings import ENV_MIN_GRAPH_SIZE, ENV_NUM_THREADS, ENV_STRICT_MODE, check_settings
+from sot.utils.settings import ENV_MIN_GRAPH_SIZE, ENV_NUM_THREADS, ENV_PASSES, ENV_STRICT_MODE, check_settings
 
 BACKENDS = {"llvm": "sot.backends.llvm.engine", "numpy": "sot.backends.numpy.runner"}
 MAX_ENTRIES = 32  # For each point.
@@ -117,10 +118,11 @@ class CodeState:
 class Translator:
     """The cache for one set of options."""
 
-    def __init__(self, backend: str) -> None:
+    def __init__(self, backend: str, passes: tuple[str, ...] = ()) -> None:
         if backend not in BACKENDS:
             raise ValueError(f"backend must be one of {', '.join(map(repr, BACKENDS))}, not {backend!r}")
-        self.backend = backend
+        self.backend, self.passes = backend, passes
+        self.passes_from_environment: set[str] = set()  # Each value of SOT_PASSES that it has compiled with.
         self.static_code: CodeType | None = None  # Its start must be one graph.
         self.starts: dict[int, Point] = {}  # By the id of the code, which its state keeps alive.
         self.findings: Findings | None = None
@@ -183,7 +185,7 @@ class Translator:
             except RecursionError:
                 point.entries += MAX_ENTRIES // 4  # A later call may have more room on the stack.
             except Exception as error:
-                if point.is_static and isinstance(error, BreakGraphError):
+                if isinstance(error, PassError) or (point.is_static and isinstance(error, BreakGraphError)):
                     raise
                 COUNTS.internal_errors += 1
                 point.closed = True
@@ -218,6 +220,10 @@ class Translator:
             if self.findings:
                 self.findings.add_break(Break.of(error))
 
+    def _all_passes(self) -> tuple[str, ...]:
+        self.passes_from_environment.add(setting := ENV_PASSES.get())
+        return pass_names([*self.passes, setting]) if setting else self.passes
+
     def _add_entry(self, point: Point, function: FunctionType, slots: Sequence[Any]) -> None:
         COUNTS.translations += 1
         state = point.code
@@ -231,6 +237,7 @@ class Translator:
             point.history,
             point.failures,
             needs_one_graph=point.is_static,
+            passes=self._all_passes(),
         )
         for origin in traced.guards.origins:
             origin.value = None  # The compiler's garbage must not keep the program's objects alive.
@@ -239,19 +246,21 @@ class Translator:
                 self._note_break(point, departure.error)
 
         is_whole_call = point.is_start and not traced.departures
-        if point.is_static or graph_size(traced.graph, is_whole_call=is_whole_call) >= ENV_MIN_GRAPH_SIZE.get():
+        is_required = point.is_static or not all(each.is_builtin for each in traced.rewrites)
+        if is_required or graph_size(traced.graph, is_whole_call=is_whole_call) >= ENV_MIN_GRAPH_SIZE.get():
             if not is_whole_call:
                 note_savings(traced.graph)
             program = importlib.import_module(BACKENDS[self.backend]).compile_graph(traced.graph)
             point.add(traced.guards.path_to(program))
             point.graphs += 1
-            if not (is_whole_call or point.is_static):
+            if not (is_whole_call or is_required):
                 program.on_loss = partial(point.give_up, traced.guards.path_to(None))
                 program.toll = ENV_MIN_GRAPH_SIZE.get() * SAVING_UNIT
             self._add_stops(point, traced, inlined=True)
             self.last_graph = traced.graph if point.is_static else self.last_graph
             if self.findings:
                 self.findings.graphs.append(traced.graph)
+                self.findings.rewrites += traced.rewrites
         else:
             point.add(traced.guards.path_to(None))
             self._add_stops(point, traced, inlined=False)

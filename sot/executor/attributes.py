@@ -313,6 +313,8 @@ def find(ex: Executor, owner: Any, name: str, *, resumable: bool = False) -> Any
             return Method(found, owner)
         if name in ("real", "imag") and is_operand(owner):  # NumPy makes the parts that have no native form.
             return calls.call_library(ex, getattr(np, name), [owner])
+        if name == "T" and is_operand(owner):
+            return ex.log.record(ex.g, np.transpose, [owner], {}, lambda: ATTRIBUTES[name](ex.g, owner))
         if name in ATTRIBUTES and is_operand(owner):
             return ATTRIBUTES[name](ex.g, owner)
     raise unsupported(f"the attribute {name} of {describe(ex, owner)}")

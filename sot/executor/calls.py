@@ -149,7 +149,9 @@ def call_library(ex: Executor, function: Any, args: Sequence[Any], kwargs: Mappi
     is_pythons = getattr(function, "__module__", None) in ("builtins", "_operator", "math", "cmath")
     if is_pythons and all(map(_is_python_constant, (*exported, *keywords.values()))):
         return import_(ex, fold(function, exported, keywords))
-    return import_(ex, dispatch.call(ex.g, function, exported, keywords, whole=composites.stays_whole(ex, function)))
+    call = (ex.g, function, exported, keywords)
+    whole = composites.stays_whole(ex, function)
+    return import_(ex, ex.log.record(*call, lambda: dispatch.call(*call, whole=whole)))
 
 
 def _defaults(ex: Executor, function: Function, name: str, own: Any) -> Any:
@@ -231,7 +233,8 @@ def invoke(ex: Executor, function: Any, args: Sequence[Any], kwargs: Mapping[str
         case Function():
             return inline(ex, function, args, kwargs, callee)
         case Object(origin=origin) if origin and (field := attributes.wrapped_field(function.cls)):
-            return invoke(ex, ex.inputs.field(origin, field), args, kwargs, callee)
+            with ex.log.adding(ex.inputs.field(origin, "__sot_passes__").split()):
+                return invoke(ex, ex.inputs.field(origin, field), args, kwargs, callee)
         case Object(origin=origin) if origin and function.cls is functools.partial:
             leading = iteration.unpack(ex, ex.inputs.field(origin, "args"))
             keywords = containers.dict_items(ex, ex.inputs.field(origin, "keywords"))

@@ -27,6 +27,7 @@ from sot.guards.records import GuardSet
 from sot.ir import sizes
 from sot.ir.builder import BasicBlock, Builder, NotConstant
 from sot.ir.graph import Compare, Exit, Location, Snapshot, Value
+from sot.passes.operations import CallLog
 from sot.utils.errors import BreakGraphError, Reason, raises
 from sot.utils.settings import ENV_WITH_CONTROL_FLOW
 
@@ -76,6 +77,7 @@ class Executor:
         self.sites, self.guards, self._failures = sites, guards, failures
         self.needs_one_graph = needs_one_graph
         self.g = Builder(self)
+        self.log = CallLog()
         self.inputs = Inputs(guards, self.g, history)
         self.path = Path(0, [], [], self.g.entry)
         self.activations: list[Activation] = []

@@ -202,7 +202,8 @@ def apply(ex: Executor, function: Any, args: Sequence[Any], *, resumable: bool =
             return _on_sequences(ex, function, *operands)
     if not has_numpy and any(isinstance(each, Range | bytes) for each in operands):
         raise _unsupported_operands(ex, SPECIAL_METHODS[function], operands)
-    updated = temporaries.update(ex, IN_PLACE[function], *operands) if function in IN_PLACE else None
+    plain = IN_PLACE.get(function)
+    updated = plain and ex.log.record(ex.g, plain, operands, {}, lambda: temporaries.update(ex, plain, *operands))
     return updated or calls.call_library(ex, function, operands)
 
 

@@ -17,20 +17,12 @@ from sot.executor.values import Function
 from sot.frontend.flow import Flow
 from sot.guards.records import GuardSet, Kind
 from sot.ir.aliasing import Aliasing
-from sot.ir.graph import (
-    Exit,
-    Fault,
-    Graph,
-    Loop,
-    Node,
-    direct_operands,
-    geometry_values,
-    snapshot_of,
-    statements,
-    values_in,
-)
+from sot.ir.graph import Exit, Fault, Graph, Loop, Node, statements
 from sot.ir.structure import structure
 from sot.passes import optimize
+from sot.passes.editing import drop_unused_inputs
+from sot.passes.operations import CallLog
+from sot.report import Rewrite
 
 
 @dataclass
@@ -39,6 +31,7 @@ class Trace:
     guards: GuardSet
     departures: list[Departure]
     codes: list[CodeType]  # The frame's own, and all that were inlined.
+    rewrites: list[Rewrite]
 
 
 def _guard_fault_policy(graph: Graph, guards: GuardSet) -> None:
@@ -54,19 +47,21 @@ def _guard_fault_policy(graph: Graph, guards: GuardSet) -> None:
         guards.add(Kind.FAULT_POLICY, None, wanted, graph.policy)
 
 
-def _drop_unused_inputs(graph: Graph) -> None:
-    operands = [size for size, _ in graph.preconditions]
-    used = {value for size in operands for value in values_in(size)}
-    for statement in statements(graph.body):
-        snapshot = snapshot_of(statement)
-        for operand in (*direct_operands(statement), *(snapshot.operands if snapshot else ())):
-            used.update(values_in(operand))
-        if isinstance(statement, Node):
-            used.update(geometry_values(statement.result))
-        for parameter in getattr(getattr(statement, "label", None), "parameters", ()):
-            used.update(geometry_values(parameter))
-    used.update(*(geometry_values(value) for value in list(used)))
-    graph.inputs = [value for value in graph.inputs if value in used]
+class _TracedFrame:
+    def __init__(self, ex: Executor) -> None:
+        self.ex = ex
+
+    def apply_users_passes(self, graph: Graph) -> list[Rewrite]:
+        if not self.ex.log.all_passes:
+            return []
+        from sot.executor.replacements import apply_users_passes
+
+        return apply_users_passes(self.ex, graph)
+
+    def guard_memory_and_faults(self, graph: Graph) -> None:
+        drop_unused_inputs(graph)
+        graph.overlapping_inputs = not self.ex.inputs.guard_disjoint(Aliasing(graph).written, graph.inputs)
+        _guard_fault_policy(graph, self.ex.guards)
 
 
 def trace(
@@ -79,14 +74,15 @@ def trace(
     failures: dict[Site, int],
     *,
     needs_one_graph: bool,
+    passes: tuple[str, ...] = (),
 ) -> Trace:
     """`history` and `failures` are what earlier translations of this position have learnt."""
     while True:
         guards = GuardSet(function, slots, (*flow.names, *[""] * len(slots)))
+        ex = Executor(sites, guards, history, failures, needs_one_graph=needs_one_graph)
+        ex.log = CallLog(passes)
         with suppress(Retrace):
-            return _trace_with(
-                Executor(sites, guards, history, failures, needs_one_graph=needs_one_graph), flow, position
-            )
+            return _trace_with(ex, flow, position)
 
 
 def _trace_with(ex: Executor, flow: Flow, position: int) -> Trace:
@@ -105,12 +101,9 @@ def _trace_with(ex: Executor, flow: Flow, position: int) -> Trace:
     )
 
     graph = Graph(flow.code.co_name, list(ex.inputs.values), list(ex.g.preconditions), structure(entry))
-    optimize(graph)
-    _drop_unused_inputs(graph)
-    graph.overlapping_inputs = not ex.inputs.guard_disjoint(Aliasing(graph).written, graph.inputs)
+    rewrites = optimize(graph, _TracedFrame(ex))
     ex.inputs.guard_distinct(ex.written_objects)
     ex.inputs.commit_history()
-    _guard_fault_policy(graph, guards)
     graph.register_names = [origin.text for origin in guards.origins]
     exits = (each.snapshot for each in statements(graph.body) if isinstance(each, Exit))
     return Trace(
@@ -118,4 +111,5 @@ def _trace_with(ex: Executor, flow: Flow, position: int) -> Trace:
         guards,
         [ex.departures[snapshot] for snapshot in exits if snapshot in ex.departures],
         [each.code for each in ex.flows],
+        rewrites,
     )

@@ -11,24 +11,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from sot.ir.graph import (
-    Graph,
-    Node,
-    Op,
-    Operand,
-    Region,
-    Value,
-    direct_operands,
-    is_array,
-    regions,
-    snapshot_of,
-    statements,
-)
+from sot.ir.graph import Graph, Node, Op, Operand, Region, Value, is_array, nodes, regions
 from sot.ir.types import DTYPES, ArrayType, DType
 from sot.ops import elementwise as ew
 from sot.ops.movement import Compress, Expand
 from sot.ops.primitives import Assign, Convert, Map, Reduce, array_operand, dtype_of
 from sot.ops.reductions import identity
+from sot.passes.editing import operands_of, users
 
 _KEEPS_NAN = (ew.ADD, ew.SUBTRACT, ew.MULTIPLY, ew.DIVIDE, ew.SQRT, ew.SQUARE, ew.NEGATIVE, ew.RECIPROCAL)
 
@@ -144,13 +133,8 @@ def _predicate(region: Region, uses: Counter[object]) -> None:
 
 
 def predicate_masks(graph: Graph) -> None:
-    found = list(statements(graph.body))
-    if any(isinstance(each, Node) and isinstance(each.op, Compress) for each in found):
-        snapshots = {snapshot for each in found if (snapshot := snapshot_of(each))}
-        operands = [
-            *(each for snapshot in snapshots for each in snapshot.operands),
-            *(each for statement in found for each in direct_operands(statement)),
-        ]
+    if any(isinstance(node.op, Compress) for node in nodes(graph.body)):
+        operands = (each for user in users(graph.body) for each in operands_of(user))
         uses: Counter[object] = Counter(filter(is_array, operands))
         for region in regions(graph.body):
             _predicate(region, uses)

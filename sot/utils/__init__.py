@@ -1,13 +1,15 @@
 """Settings and exceptions."""
 
-from sot.utils.errors import BreakGraphError, FallbackError, InnerError, Reason, SotErrorBase
+from sot.utils.errors import BreakGraphError, FallbackError, InnerError, PassError, Reason, SotErrorBase
 from sot.utils.settings import (
     ENV_ALLOW_DYNAMIC_SHAPE,
+    ENV_BUILTIN_PASSES,
     ENV_CACHE_DIR,
     ENV_CACHE_MEGABYTES,
     ENV_DISK_CACHE,
     ENV_MIN_GRAPH_SIZE,
     ENV_NUM_THREADS,
+    ENV_PASSES,
     ENV_PRIM_ALL,
     ENV_PRIM_BACKWARD,
     ENV_PRIM_EAGER,
@@ -27,11 +29,13 @@ specialized_dim_numbers_guard = ENV_SPECIALIZED_DIM_NUMBERS.guard
 
 __all__ = [
     "ENV_ALLOW_DYNAMIC_SHAPE",
+    "ENV_BUILTIN_PASSES",
     "ENV_CACHE_DIR",
     "ENV_CACHE_MEGABYTES",
     "ENV_DISK_CACHE",
     "ENV_MIN_GRAPH_SIZE",
     "ENV_NUM_THREADS",
+    "ENV_PASSES",
     "ENV_PRIM_ALL",
     "ENV_PRIM_BACKWARD",
     "ENV_PRIM_EAGER",
@@ -44,6 +48,7 @@ __all__ = [
     "BreakGraphError",
     "FallbackError",
     "InnerError",
+    "PassError",
     "Reason",
     "SotErrorBase",
     "allow_dynamic_shape_guard",

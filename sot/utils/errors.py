@@ -1,4 +1,4 @@
-"""The three ways in which a translation can stop: a graph break, a fallback and a bug of ours."""
+"""The ways in which a translation can stop: a graph break, a fallback, a faulty pass and a bug of ours."""
 
 from __future__ import annotations
 
@@ -31,6 +31,18 @@ class InnerError(SotErrorBase):
 
 class FallbackError(SotErrorBase):
     """In strict mode: a function would have run entirely in CPython."""
+
+
+class PassError(SotErrorBase, ValueError):
+    """A rewrite pass is unknown or malformed, or does not fit where it matched."""
+
+    def __init__(self, name: str, problem: str, filename: str = "", lineno: int = 0) -> None:
+        super().__init__(name, problem, filename, lineno)
+        self.name, self.problem, self.filename, self.lineno = name, problem, filename, lineno
+
+    def __str__(self) -> str:
+        place = f" at {self.filename}, line {self.lineno}" if self.filename else ""
+        return f"pass {self.name!r}{place}: {self.problem}"
 
 
 class BreakGraphError(SotErrorBase):

@@ -27,7 +27,12 @@ def whole_graph(function, *args):
 def expanded_afterwards(monkeypatch):
     """Graphs are traced with their composites whole, and go through `to_prim` on their way to the back end."""
     prim.disable_prim()
-    monkeypatch.setattr(passes, "PIPELINE", (*passes.PIPELINE, prim.to_prim))
+    pipeline = passes.pipeline
+
+    def expand(graph):
+        prim.to_prim(graph)
+
+    monkeypatch.setattr(passes, "pipeline", lambda frame: [expand, *pipeline(frame)])
 
 
 def test_expands_in_place():

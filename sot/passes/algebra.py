@@ -1,0 +1,123 @@
+"""sot's own rewrites. Each gives the same bits and the same warnings, and moves towards a cheaper form.
+
+They are for arrays: LLVM does the same to scalars. Tempting rules that are wrong:
+
+- `x + 0.0` is not `x` for -0.0, and `x * 0.0` and `x - x` are not zero for a NaN;
+- a complex `x * 1` turns the other part of an infinity into a NaN;
+- `x / 3.0` rounds differently from `x * (1 / 3.0)`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from sot.ir.graph import Graph, Node, is_array, nodes
+from sot.ops.arguments import is_constant
+from sot.ops.primitives import Map, Transpose, array_operand, dtype_of
+from sot.report import Rewrite
+
+_INTEGERS, _REALS = "iu", "iuf"
+_LARGEST_EXACT_DIVISOR = 2.0**126  # Its reciprocal is a normal float32.
+
+# A name, a ufunc, the second operand that changes nothing, and the kinds of dtype for which that holds.
+_NEUTRAL_OPERANDS = (
+    ("multiply_by_one", np.multiply, 1, _REALS),
+    ("divide_by_one", np.divide, 1, "f"),
+    ("add_zero", np.add, 0, _INTEGERS),
+    ("subtract_zero", np.subtract, 0, _REALS),
+    ("or_zero", np.bitwise_or, 0, _INTEGERS),
+    ("xor_zero", np.bitwise_xor, 0, _INTEGERS),
+    ("shift_by_zero", np.left_shift, 0, _INTEGERS),
+    ("shift_by_zero", np.right_shift, 0, _INTEGERS),
+)
+_INVOLUTIONS = {np.negative: "double_negation", np.invert: "double_inversion"}
+
+
+def _is_real_constant(operand: Any) -> bool:
+    return is_constant(operand) and dtype_of(operand).kind in _REALS
+
+
+def _is_neutral(x: Any, constant: Any, neutral: int, kinds: str) -> bool:
+    is_equal = _is_real_constant(constant) and constant == neutral and math.copysign(1, constant) > 0
+    return bool(is_equal and is_array(x) and dtype_of(x).kind in kinds)
+
+
+def _has_exact_reciprocal(x: Any, divisor: Any) -> bool:
+    is_in_range = _is_real_constant(divisor) and 2 <= abs(float(divisor)) <= _LARGEST_EXACT_DIVISOR
+    is_power = is_in_range and abs(math.frexp(divisor)[0]) == 0.5
+    return bool(is_power and is_array(x) and dtype_of(x).kind == "f")
+
+
+def _reciprocal(x: Any, divisor: Any) -> Any:
+    return np.result_type(dtype_of(x), divisor).type(1 / float(divisor))
+
+
+def _composed(first: tuple[int, ...], second: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(first[axis] for axis in second)
+
+
+@cache
+def _rules() -> list[Any]:
+    from sot.passes.patterns import computed
+    from sot.passes.rules import Rule
+
+    def where(function: Any, holds: Callable[..., bool], *facts: Any) -> Callable[..., Any]:
+        def pattern(x: Any, constant: Any) -> Any:
+            computed(holds, x, constant, *facts).EQ(True)
+            return function(x, constant)
+
+        return pattern
+
+    def twice(function: Any) -> Callable[..., Any]:
+        return lambda x: function(function(x))
+
+    pairs: list[tuple[str, Callable[..., Any], Callable[..., Any]]] = [
+        *((name, where(ufunc, _is_neutral, *facts), lambda x, _: x) for name, ufunc, *facts in _NEUTRAL_OPERANDS),
+        *((name, twice(ufunc), lambda x: x) for ufunc, name in _INVOLUTIONS.items()),
+        (
+            "divide_by_power_of_two",
+            where(np.divide, _has_exact_reciprocal),
+            lambda x, divisor: x * computed(_reciprocal, x, divisor),
+        ),
+        (
+            "transpose_of_transpose",
+            lambda x, first, second: x.transpose(first).transpose(second),
+            lambda x, first, second: x.transpose(computed(_composed, first, second)),
+        ),
+    ]
+    return [Rule(*pair, is_exact=True) for pair in pairs]
+
+
+def _may_match(node: Node) -> bool:
+    """A quick look that spares most graphs the engine, and most processes its import."""
+    op = node.op
+    if not (isinstance(op, Map | Transpose) and is_array(node.result)):
+        return False
+    if isinstance(op, Transpose) or op.function.function in _INVOLUTIONS:
+        source = array_operand(node).node
+        return bool(source and type(source.op) is type(op) and (isinstance(op, Transpose) or source.op == op))
+    if len(node.operands) != 2 or not any(map(is_constant, node.operands)):
+        return False
+    function = op.function.function
+    return (function is np.divide and _has_exact_reciprocal(*node.operands)) or any(
+        function is ufunc and _is_neutral(*node.operands[::order], *facts)  # type: ignore[arg-type]
+        for _, ufunc, *facts in _NEUTRAL_OPERANDS
+        for order in (1, -1)
+    )
+
+
+def simplify_algebra(graph: Graph) -> list[Rewrite]:
+    candidates = list(filter(_may_match, nodes(graph.body)))
+    if not candidates:
+        return []
+    from sot.passes.operations import Operation
+    from sot.passes.rewriting import Rewriter
+
+    inner = (each.node for node in candidates for each in node.operands if is_array(each) and each.node)
+    involved = dict.fromkeys([*candidates, *(each for each in inner if len(each.operands) == 1)])
+    return Rewriter(graph, _rules()).run(list(filter(None, map(Operation.of, involved))))

@@ -1,0 +1,44 @@
+"""Works out scalars that depend on constants alone, such as `np.sqrt(2 * np.pi)`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from sot.ir.graph import Graph, Node, nodes
+from sot.ir.types import BOOL, INT, ScalarType
+from sot.ops.arguments import is_constant
+from sot.ops.primitives import Convert, Map
+from sot.ops.spelling import NAMESPACE, number_source
+from sot.passes.editing import Substitution, splice
+
+
+def _evaluate(node: Node, known: Substitution) -> Any:
+    """As the reference back end would. None if NumPy or Python has something to say, which it must at run time."""
+    source = node.op.source(node, lambda operand: number_source(known.operand(operand)))
+    try:
+        with np.errstate(all="raise"):
+            number = eval(source, dict(NAMESPACE))
+    except (ArithmeticError, ValueError):
+        return None
+    assert node.result and isinstance(node.result.type, ScalarType)
+    return number if np.isfinite(number) and type(number) is node.result.type.cls else None
+
+
+def fold_constants(graph: Graph) -> None:
+    known = Substitution()
+    for node in nodes(graph.body):
+        # Conditions and sizes stay values; the builder has folded those that it could.
+        if (
+            isinstance(node.op, Map | Convert)
+            and node.result
+            and isinstance(node.result.type, ScalarType)
+            and node.result.type not in (BOOL, INT)
+            and all(is_constant(known.operand(each)) for each in node.operands)
+            and (number := _evaluate(node, known)) is not None
+        ):
+            known.values[node.result] = number
+    if known.values:
+        splice(graph.body, {value.node: [] for value in known.values})
+        known.apply(graph.body)
