@@ -49,7 +49,7 @@ def _may_repeat(graph: Graph) -> bool:
 class _Merger:
     def __init__(self, graph: Graph) -> None:
         self.sharing, self.uses = Sharing(graph), Uses(graph.body)
-        self.merged = Substitution()
+        self.merged, self._inputs = Substitution(), graph.inputs
         self.repeats: list[Node] = []
         self._originals: dict[Value, Value] = {}  # The first of equal values is their number.
         self._available: dict[Any, Value] = {}
@@ -83,8 +83,11 @@ class _Merger:
                 self._note_writes(statement)
                 self._number(statement)
             elif isinstance(statement, If | Block | Loop):
-                for node in nodes(statement.body) if isinstance(statement, Loop) else ():
-                    self._note_writes(node)
+                if isinstance(statement, Loop):
+                    # It may be waiting for another thread to write to an input.
+                    self._last_write.update(dict.fromkeys(self._inputs, next(self._clock)))
+                    for node in nodes(statement.body):
+                        self._note_writes(node)
                 self.walk(statement.body)
         while len(self._available) > known:
             self._available.popitem()

@@ -84,6 +84,9 @@ class _Overwrites:
                 later.clear()
                 continue
             if isinstance(node.op, Assign | Store):
+                if node.operands[0] is node.operands[1]:
+                    self.dead.append(node)
+                    continue
                 array, box = _written_box(node)
                 boxes = later.setdefault(array, [])
                 if box in boxes or _whole(array) in boxes:

@@ -1,4 +1,4 @@
-"""Works out scalars that depend on constants alone, such as `np.sqrt(2 * np.pi)`."""
+"""Works out scalars that depend on constants alone, such as `1 / np.sqrt(2.0)`."""
 
 from __future__ import annotations
 

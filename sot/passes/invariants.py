@@ -41,6 +41,15 @@ def _candidates(loop: Loop, cached: set[Value], done: set[Node]) -> list[Node]:
     return found
 
 
+def _polled(loop: Loop, invariants: list[Node]) -> set[Value]:
+    """What leads to a branch that only another thread could change: the loop is waiting for that."""
+    polled = {each.condition for each in statements(loop.body) if isinstance(each, If)}
+    for node in reversed(invariants):
+        if node.result in polled:
+            polled.update(used_values(node))
+    return polled
+
+
 def _invariants(loop: Loop, candidates: list[Node], sharing: Sharing) -> dict[Node, None]:
     sources = sharing.aliasing.sources
     written = {source for node in nodes(loop.body) for at in node.op.writes for source in sources(node.operands[at])}
@@ -136,8 +145,9 @@ def cache_loop_invariants(graph: Graph) -> None:
         # What is carried here changes neither who reads a value nor which memory it has.
         sharing, uses = sharing or Sharing(graph), uses or Uses(graph.body)
         invariants = _invariants(loop, candidates, sharing)
+        polled = _polled(loop, list(invariants))
         for node in reversed(invariants):
-            result = node.result
+            result = None if node.result in polled else node.result
             if node not in done and result and is_costly(node, _LEAST_SIZE) and _can_be_carried(result, loop, sharing):
                 done.update(nodes(_run_once(loop, node, invariants, uses).body))
                 cached.add(result)
