@@ -12,14 +12,18 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sot.ir.graph import Graph, Node, is_array, nodes
 from sot.ops.arguments import is_constant
 from sot.ops.primitives import Map, Transpose, array_operand, dtype_of
+from sot.passes.operations import Operation
 from sot.report import Rewrite
+
+if TYPE_CHECKING:
+    from sot.passes.rules import Rule
 
 _INTEGERS, _REALS = "iu", "iuf"
 _LARGEST_EXACT_DIVISOR = 2.0**126  # Its reciprocal is a normal float32.
@@ -62,35 +66,35 @@ def _composed(first: tuple[int, ...], second: tuple[int, ...]) -> tuple[int, ...
 
 
 @cache
-def _rules() -> list[Any]:
+def _rules_ending_in(function: Any) -> list[Rule]:
+    """Traced when a graph first needs them."""
     from sot.passes.patterns import computed
     from sot.passes.rules import Rule
 
-    def where(function: Any, holds: Callable[..., bool], *facts: Any) -> Callable[..., Any]:
+    def where(holds: Callable[..., bool], *facts: Any) -> Callable[..., Any]:
         def pattern(x: Any, constant: Any) -> Any:
             computed(holds, x, constant, *facts).EQ(True)
             return function(x, constant)
 
         return pattern
 
-    def twice(function: Any) -> Callable[..., Any]:
-        return lambda x: function(function(x))
-
-    pairs: list[tuple[str, Callable[..., Any], Callable[..., Any]]] = [
-        *((name, where(ufunc, _is_neutral, *facts), lambda x, _: x) for name, ufunc, *facts in _NEUTRAL_OPERANDS),
-        *((name, twice(ufunc), lambda x: x) for ufunc, name in _INVOLUTIONS.items()),
+    pairs: list[tuple[Any, str, Callable[..., Any], Callable[..., Any]]] = [
+        *((ufunc, name, where(_is_neutral, *facts), lambda x, _: x) for name, ufunc, *facts in _NEUTRAL_OPERANDS),
+        *((ufunc, name, lambda x: function(function(x)), lambda x: x) for ufunc, name in _INVOLUTIONS.items()),
         (
+            np.divide,
             "divide_by_power_of_two",
-            where(np.divide, _has_exact_reciprocal),
+            where(_has_exact_reciprocal),
             lambda x, divisor: x * computed(_reciprocal, x, divisor),
         ),
         (
+            np.transpose,
             "transpose_of_transpose",
             lambda x, first, second: x.transpose(first).transpose(second),
             lambda x, first, second: x.transpose(computed(_composed, first, second)),
         ),
     ]
-    return [Rule(*pair, is_exact=True) for pair in pairs]
+    return [Rule(*pair, is_exact=True) for last, *pair in pairs if last is function]  # type: ignore[arg-type]
 
 
 def _may_match(node: Node) -> bool:
@@ -115,9 +119,10 @@ def simplify_algebra(graph: Graph) -> list[Rewrite]:
     candidates = list(filter(_may_match, nodes(graph.body)))
     if not candidates:
         return []
-    from sot.passes.operations import Operation
     from sot.passes.rewriting import Rewriter
 
     inner = (each.node for node in candidates for each in node.operands if is_array(each) and each.node)
     involved = dict.fromkeys([*candidates, *(each for each in inner if len(each.operands) == 1)])
-    return Rewriter(graph, _rules()).run(list(filter(None, map(Operation.of, involved))))
+    operations = list(filter(None, map(Operation.of, involved)))
+    functions = dict.fromkeys(each.function for each in operations)
+    return Rewriter(graph, (rule for each in functions for rule in _rules_ending_in(each))).run(operations)
