@@ -11,15 +11,19 @@ from sot.executor.executor import Activation, Executor
 from sot.executor.paths import Fork
 from sot.guards.records import Kind
 from sot.ir.builder import Builder
-from sot.ir.graph import Graph, Location, Snapshot
+from sot.ir.graph import Graph, Location, Snapshot, Value, operand_key
+from sot.ops.arguments import is_number
 from sot.ops.library import call_library
 from sot.ops.purity import Behaviour
-from sot.passes.editing import Site
+from sot.passes.editing import Site, Substitution
+from sot.passes.folding import evaluate
 from sot.passes.operations import CallLog
 from sot.passes.rewriting import Rewriter
 from sot.passes.rules import REGISTERED, Rule
 from sot.report import Rewrite
 from sot.utils.errors import BreakGraphError, PassError, Reason, unsupported
+
+_DEEPEST_CONSTANT = 6  # Operations between a literal of a pattern and the numbers that the program makes it of.
 
 
 class _ReplacementExecutor(Executor):
@@ -56,20 +60,45 @@ class _ReplacementExecutor(Executor):
         return result
 
 
-def _inline(outer: Executor, site: Site, log: CallLog, rule: Rule, args: Sequence[Any]) -> tuple[Builder, Any]:
-    outer.g.preconditions = dict.fromkeys(site.graph.preconditions)  # Reading an input may add to them.
-    ex = _ReplacementExecutor(outer, site, log)
-    try:
-        with suppress(BreakGraphError, Fork):
-            return ex.g, ex.run(rule, args)
-    finally:
-        site.graph.preconditions, site.graph.inputs = list(outer.g.preconditions), list(outer.inputs.values)
-    # Code that cannot be traced, such as another compiler's kernel, is called like a library function.
-    g, function = site.builder(), rule.replacement
-    try:
-        return g, call_library(g, Behaviour(function, function, "the replacement"), args, {})
-    except BreakGraphError as error:
-        raise PassError(rule.name, error.detail, *site.location[:2]) from None
+class _Tracer:
+    def __init__(self, outer: Executor) -> None:
+        self._outer = outer
+
+    def inline(self, site: Site, log: CallLog, rule: Rule, args: Sequence[Any]) -> tuple[Builder, Any]:
+        outer, graph = self._outer, site.graph
+        outer.g.preconditions = dict.fromkeys(graph.preconditions)  # Reading an input may add to them.
+        ex = _ReplacementExecutor(outer, site, log)
+        try:
+            with suppress(BreakGraphError, Fork):
+                return ex.g, ex.run(rule, args)
+        finally:
+            graph.preconditions, graph.inputs = list(outer.g.preconditions), list(outer.inputs.values)
+        # Code that cannot be traced, such as another compiler's kernel, is called like a library function.
+        g, function = site.builder(), rule.replacement
+        try:
+            return g, call_library(g, Behaviour(function, function, "the replacement"), args, {})
+        except BreakGraphError as error:
+            raise PassError(rule.name, error.detail, *site.location[:2]) from None
+
+    def assume_equal(self, scalar: Value, number: Any) -> bool:
+        inputs, known = self._outer.inputs.values, Substitution()
+
+        def work_out(value: Value, depth: int) -> None:
+            found = inputs[value].value if value in inputs and is_number(value) else None
+            if value.node and depth:
+                for operand in value.node.operands:
+                    if isinstance(operand, Value) and is_number(operand):
+                        work_out(operand, depth - 1)
+                found = evaluate(value.node, known)
+            if found is not None:
+                known.values[value] = found
+
+        work_out(scalar, _DEEPEST_CONSTANT)
+        if operand_key(known.operand(scalar)) != operand_key(number):
+            return False
+        for origin in (inputs[each] for each in known.values if each in inputs):
+            self._outer.guards.check(origin, Kind.EQUALS, origin.value)
+        return True
 
 
 def apply_users_passes(ex: Executor, graph: Graph) -> list[Rewrite]:
@@ -78,4 +107,4 @@ def apply_users_passes(ex: Executor, graph: Graph) -> list[Rewrite]:
         registered = ex.guards.load(Kind.ITEM, ex.guards.constant(REGISTERED), name)
         ex.guards.check_whether_is(registered, registered.value)
         rules += registered.value
-    return Rewriter(graph, rules, lambda *parts: _inline(ex, *parts)).run(ex.log.operations)
+    return Rewriter(graph, rules, _Tracer(ex)).run(ex.log.operations)

@@ -22,9 +22,12 @@ COMMUTATIVE = frozenset({
     np.bitwise_xor,
 })  # fmt: skip
 
+_MIRRORED: dict[Any, Any] = {
+    np.less: np.greater, operator.lt: np.greater, np.less_equal: np.greater_equal, operator.le: np.greater_equal,
+}  # fmt: skip
 _SYNONYMS: dict[Any, Any] = {
     **{function: row.function for function, row in OPERATORS.items()},
-    operator.matmul: np.matmul, np.amax: np.max, np.amin: np.min, np.around: np.round,
+    operator.matmul: np.matmul, np.amax: np.max, np.amin: np.min, np.around: np.round, **_MIRRORED,
 }  # fmt: skip
 # These take other arguments than the functions of their names, or work in place.
 _OWN_METHODS = frozenset({"astype", "compress", "copy", "partition", "put", "resize", "sort"})
@@ -50,6 +53,11 @@ def canonical(function: Any) -> Any:
         function = getattr(np, name, None) if name not in _OWN_METHODS else None
         function = function or getattr(np.ndarray, name)
     return _SYNONYMS.get(function, function)
+
+
+def is_mirrored(function: Any) -> bool:
+    """Whether its canonical function takes the operands the other way round."""
+    return function in _MIRRORED
 
 
 class Parameters(NamedTuple):

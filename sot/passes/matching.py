@@ -11,10 +11,10 @@ import numpy as np
 from sot.ir.builder import Builder
 from sot.ir.graph import Value, is_array, is_operand, operand_key
 from sot.ir.sizes import Expr
-from sot.ops.arguments import is_python_number
+from sot.ops.arguments import is_constant, is_number, is_python_number
 from sot.ops.primitives import dtype_of
 from sot.passes.editing import Substitution
-from sot.passes.forms import COMMUTATIVE, MISSING, leaves, map_leaves, parameters_of
+from sot.passes.forms import COMMUTATIVE, MISSING, is_mirrored, leaves, map_leaves, parameters_of
 from sot.passes.operations import Operation
 from sot.passes.patterns import Attr, CallTerm, Term
 
@@ -64,7 +64,7 @@ def _is_same_constant(wanted: Any, given: Any) -> bool:
 
 def _is_same_operand(wanted: Any, given: Any, others: Iterable[Any]) -> bool:
     """Of a ufunc, whose result depends on a constant's type too. Next to a float, 1 and 1.0 are the same."""
-    if not (is_python_number(wanted) and is_python_number(given)) or isinstance(given, Value | Expr):
+    if not (is_python_number(wanted) and is_python_number(given)):
         return operand_key(wanted) == operand_key(given)
     if type(wanted) is not type(given) and {type(wanted), type(given)} == {int, float}:
         is_weak = any(isinstance(each, Value) and dtype_of(each).kind in "fc" for each in others)
@@ -137,7 +137,7 @@ class Matcher:
     def _step(self, wanted: Any, given: Any, goals: list[Goal], match: Match) -> bool:
         if isinstance(wanted, Term):
             return given is not MISSING and _is_same_value(match.values.setdefault(wanted, given), given)
-        if isinstance(wanted, Attr) or (type(wanted) is int and isinstance(given, Expr)):
+        if isinstance(wanted, Attr) or (is_number(wanted) and is_number(given) and not is_constant(given)):
             match.conditions.append((wanted, given))
             return True
         if isinstance(wanted, slice) and isinstance(given, slice):
@@ -153,8 +153,10 @@ class Matcher:
         defaults = parameters_of(call.canonical).defaults
         given = {name: self.argument(operation, name) for name in names}
         orders = [given]
-        if call.canonical in COMMUTATIVE and ("x1" in given or "x2" in given):
-            orders.append({**given, "x1": self.argument(operation, "x2"), "x2": self.argument(operation, "x1")})
+        is_reversed = is_mirrored(call.function) != operation.is_mirrored
+        if is_reversed or (call.canonical in COMMUTATIVE and ("x1" in given or "x2" in given)):
+            swapped = {**given, "x1": self.argument(operation, "x2"), "x2": self.argument(operation, "x1")}
+            orders = [swapped] if is_reversed else [given, swapped]
         for order in orders:
             goals = []
             for name in names:
@@ -163,7 +165,7 @@ class Matcher:
                     if not isinstance(wanted, Term):
                         break
                 elif name in ("x", "x1", "x2") and is_operand(wanted) and is_operand(actual):
-                    if not (isinstance(actual, Expr) or _is_same_operand(wanted, actual, order.values())):
+                    if is_constant(actual) and not (_is_same_operand(wanted, actual, order.values())):
                         break
                 elif not isinstance(wanted, Term | Attr):
                     wanted, actual = normalised(operation, name, wanted), normalised(operation, name, actual)

@@ -15,7 +15,7 @@ from sot.ir.graph import Node, Snapshot, Value
 from sot.ops.dispatch import IN_PLACE
 from sot.ops.library import Record
 from sot.ops.primitives import Map, Transpose, array_operand
-from sot.passes.forms import canonical, named_arguments
+from sot.passes.forms import canonical, is_mirrored, named_arguments
 
 
 def items_of(result: Any) -> tuple[Any, ...] | None:
@@ -30,7 +30,7 @@ class Operation:
         self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any, nodes: list[Node]
     ) -> None:
         self.function, self._spelling, self.nodes = canonical(function), (function, args, kwargs), nodes
-        items = items_of(result)
+        self.is_mirrored, items = is_mirrored(function), items_of(result)
         self.results: dict[int | None, Any] = {None: result} if items is None else dict(enumerate(items))
         self.snapshot: Snapshot | None = nodes[-1].snapshot
         self.passes: tuple[str, ...] = ()  # Those that were asked for where it was called.

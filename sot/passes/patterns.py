@@ -15,7 +15,7 @@ from sot.ir.graph import is_operand
 from sot.ops.arguments import shape_of
 from sot.ops.primitives import dtype_of
 from sot.ops.ufuncs import OPERATORS
-from sot.passes.forms import MISSING, canonical, leaves, named_arguments, output_names, parameters_of
+from sot.passes.forms import MISSING, canonical, is_mirrored, leaves, named_arguments, output_names, parameters_of
 
 _VALUE_ATTRIBUTES: dict[str, Callable[[Any], Any]] = {
     "shape": shape_of,
@@ -165,7 +165,7 @@ class CallTerm:
     """A call in a pattern or a replacement. If it is open, arguments that it leaves out match anything."""
 
     def __init__(self, function: Any, arguments: dict[str, Any], *, is_open: bool) -> None:
-        self.function = function if function in OPERATORS else canonical(function)
+        self.function = function if function in OPERATORS or is_mirrored(function) else canonical(function)
         self.canonical, self.arguments, self.is_open = canonical(function), arguments, is_open
         self.name = getattr(self.canonical, "__name__", "")
         self.rebound: dict[str, Term | None] = {}

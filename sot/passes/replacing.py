@@ -43,9 +43,14 @@ class Declined(Exception):
     """The rewrite cannot be made at this match."""
 
 
-class Inliner(Protocol):
-    def __call__(self, site: Site, log: CallLog, rule: Rule, args: Sequence[Any]) -> tuple[Builder, Any]:
+class Tracer(Protocol):
+    """What a user's rule needs from the executor."""
+
+    def inline(self, site: Site, log: CallLog, rule: Rule, args: Sequence[Any]) -> tuple[Builder, Any]:
         """Traces a replacement written in Python. Returns a builder that stands after it, and its result."""
+
+    def assume_equal(self, scalar: Value, number: Any) -> bool:
+        """Whether a scalar comes to this number, given the inputs of the traced call. If so, they are guarded."""
 
 
 class Surroundings(Protocol):
@@ -61,7 +66,10 @@ class Surroundings(Protocol):
 
 
 class Replacer:
-    def __init__(self, rule: Rule, match: Match, matcher: Matcher, site: Site, log: CallLog) -> None:
+    def __init__(
+        self, rule: Rule, match: Match, matcher: Matcher, site: Site, log: CallLog, tracer: Tracer | None
+    ) -> None:
+        self._tracer = tracer
         self.rule, self.match, self.matcher, self.site, self.log = rule, match, matcher, site, log
         self.g = site.builder()
         self._results: dict[CallTerm, Any] = {}
@@ -102,16 +110,18 @@ class Replacer:
             if isinstance(first, Attr) and first.parameter and first.parameter[0] in self.match.calls:
                 call, name = first.parameter
                 values = [normalised(self.match.calls[call], name, each) for each in values]
+            if isinstance(second, Value) and self._tracer:
+                return self._tracer.assume_equal(second, values[0])
             return are_equal(self.g, *values)
         except (IndexError, KeyError, TypeError, ZeroDivisionError):  # Such as the second size of a vector.
             return False
 
-    def build(self, inline: Inliner | None) -> list[Any]:
+    def build(self) -> list[Any]:
         """The replacement's results."""
         rule = self.rule
         if rule.replacing_terms is None:
-            assert inline
-            self.g, result = inline(self.site, self.log, rule, self.evaluate(rule.inputs))
+            assert self._tracer
+            self.g, result = self._tracer.inline(self.site, self.log, rule, self.evaluate(rule.inputs))
             results = list(items_of(result) or [result])
         else:
             try:

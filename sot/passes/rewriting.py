@@ -36,7 +36,7 @@ from sot.passes.editing import Site, Substitution, User, Uses, built_statements,
 from sot.passes.forms import leaves
 from sot.passes.matching import Match, Matcher
 from sot.passes.operations import CallLog, Operation
-from sot.passes.replacing import Declined, Inliner, Replacer
+from sot.passes.replacing import Declined, Replacer, Tracer
 from sot.passes.rules import Rule
 from sot.report import Rewrite
 from sot.utils.errors import BreakGraphError, PassError
@@ -58,8 +58,8 @@ def _checks_sizes(node: Node) -> bool:
 
 
 class Rewriter:
-    def __init__(self, graph: Graph, rules: Iterable[Rule], inline: Inliner | None = None) -> None:
-        self._graph, self._inline = graph, inline
+    def __init__(self, graph: Graph, rules: Iterable[Rule], tracer: Tracer | None = None) -> None:
+        self._graph, self._tracer = graph, tracer
         self._rules: defaultdict[Any, list[Rule]] = defaultdict(list)
         for rule in rules:
             assert rule.outputs[0].call
@@ -202,7 +202,7 @@ class Rewriter:
             raise Declined()
         anchor = self._anchor(inputs, outputs, doomed)
         site = Site(self._graph, anchor.nodes[-1], self._usable_snapshot(anchor, doomed))
-        replacer = Replacer(rule, match, self._matcher, site, CallLog(root.passes))
+        replacer = Replacer(rule, match, self._matcher, site, CallLog(root.passes), self._tracer)
         is_met = replacer.conditions_hold()
         self._graph.preconditions = list(replacer.g.preconditions)  # A refusal is guarded too.
         if not is_met:
@@ -213,7 +213,7 @@ class Rewriter:
             names = ", ".join(map(repr, sorted({each.name for each in self._fired[-MAX_GENERATIONS // 2 :]})))
             problem = f"the rules never end: {names} kept matching what was just put in, {MAX_GENERATIONS} times over"
             raise PassError(rule.name, problem, *site.location[:2])
-        results = replacer.build(self._inline)
+        results = replacer.build()
         g = replacer.g
         taken = {each for each in results if isinstance(each, Value) and (not each.node or each.node in self._places)}
         try:

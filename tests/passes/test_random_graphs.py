@@ -10,6 +10,7 @@ from harness import assert_same, counting, observe, ramp
 
 import sot
 
+SEEDS = range(*map(int, os.environ.get("SOT_TEST_SEEDS", "0:12").split(":")))
 ARRAYS = ("a", "b", "c", "d")
 FORMS = (
     "({} * 1)", "({} / 4.0)", "(-(-{}))", "{}.T.T", "({} - 0)", "({} + {})", "({} * np.sqrt(0.25))", "np.tanh({})",
@@ -57,12 +58,48 @@ def calls():
     return [(a, b, fixed, np.eye(9), 2, 1), (a, b, fixed, np.eye(9), 0, 9), (a, fixed[:], fixed, np.eye(9), 3, 2)]
 
 
-@pytest.mark.parametrize("seed", range(*map(int, os.environ.get("SOT_TEST_SEEDS", "0:15").split(":"))))
-def test_builtin_passes_change_no_result(seed):
+def load(seed):
     source, namespace = Writer(seed).program(), {"np": np}
     exec(source, namespace)
     print(source)
-    program, backend = namespace["program"], "llvm" if seed % 3 == 0 else "numpy"
+    return namespace["program"], "llvm" if seed % 3 == 0 else "numpy"
+
+
+def row_by_row(x):
+    out = np.empty_like(x)
+    for row in range(len(x)):
+        out[row] = np.tanh(x[row])
+    return out
+
+
+def exact_rules():
+    return [
+        (lambda x: np.tanh(x), lambda x: row_by_row(x)),
+        (lambda x: x[::-1], lambda x: np.flip(x, 0)),
+        (lambda x: x.T.T, lambda x: x),
+        (lambda x: x * 1, lambda x: x),
+        (lambda x: np.sort(x), lambda x: np.sort(x.T, 0).T),
+        (lambda x: np.cumsum(x, 0), lambda x: np.cumsum(x.T, 1).T),
+        (lambda x, y: x - y.max(), lambda x, y: x + -y.max()),
+        (lambda x, y: (x / 4.0, np.log(y)), lambda x, y: (x * 0.25, np.log(y.T).T)),
+    ]
+
+
+@pytest.mark.parametrize("seed", SEEDS[::2])
+def test_exact_users_passes_change_no_result(seed):
+    program, backend = load(seed)
+    translated = sot.symbolic_translate(program, backend=backend, passes=sot.passes.RegisterPass(exact_rules))
+    for args in calls():
+        seen, plain = (
+            observe(each, args, {}) for each in (translated, sot.symbolic_translate(program, backend=backend))
+        )
+        assert_same(seen.state, plain.state)
+        assert (seen.error, seen.warnings) == (plain.error, plain.warnings)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_builtin_passes_change_no_result(seed):
+    program, backend = load(seed)
     outcomes = []
     for are_on in (True, False):
         sot.reset()

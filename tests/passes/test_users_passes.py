@@ -142,6 +142,20 @@ def test_operands_of_other_ops_keep_their_order():
     check_stays(lambda x: x - np.exp(x), X)
 
 
+def test_comparisons_are_mirrored():
+    for pattern in (lambda x: np.where(x > 3, x, 0), lambda x: np.where(np.less(3, x), x, 0)):
+        register(pattern, lambda x: x + 1)
+        check_becomes(lambda x: np.where(3 < x, x, 0), lambda x: x + 1, X)  # noqa: SIM300
+        check_stays(lambda x: np.where(x < 3, x, 0), X)
+
+
+def test_a_literal_matches_a_number_of_its_value():
+    register(lambda x: np.sqrt(2 / np.pi) * (x + 1e-5), lambda x: x)
+    fast = sot.symbolic_translate(lambda x, eps=1e-5: (x + eps) * np.sqrt(2 / np.pi), passes="rule")
+    assert (fast(X) == X).all()
+    assert (fast(X, 0.5) == (X + 0.5) * np.sqrt(2 / np.pi)).all()
+
+
 def test_composites_are_matched_whole():
     register(lambda x: x.mean(axis=-1), lambda x: x.max(axis=-1))
     check_becomes(lambda x: np.mean(x, 1, keepdims=False), lambda x: x.max(1), X)
