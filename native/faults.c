@@ -70,44 +70,54 @@ int64_t sot_take_faults(void)
            (flags & FE_UNDERFLOW ? FAULT_UNDER : 0) | (flags & FE_INVALID ? FAULT_INVALID : 0);
 }
 
-/* The `kinds` that the user still has to hear about. If there are any, the GIL is held. */
-static int unreported(Run *run, int64_t site, int kinds)
+typedef struct {
+    int64_t site;
+    int kinds;
+    const int64_t *arguments; /* Of a loop nest; NULL for scalar code. */
+} Finding;
+
+/* The kinds that the user may still have to hear about. Needs no GIL. */
+static int unreported(Run *run, const Finding *finding)
 {
-    Reported *reported = run->program->reported + site;
-    if (reported->call == sot_call_number)
-        kinds &= ~reported->kinds;
-    if (!(kinds & run->watched_faults))
-        return 0;
+    Reported *reported = run->program->reported + finding->site;
+    int kinds = finding->kinds & ~(reported->call == sot_call_number ? reported->kinds : 0);
+    return kinds & run->watched_faults ? kinds : 0;
+}
+
+static int64_t report(Run *run, const void *details)
+{
+    const Finding *finding = details;
+    int kinds = unreported(run, finding);
+    if (!kinds)
+        return false;
     sot_take_gil(run);
+    Reported *reported = run->program->reported + finding->site;
     int policy = run->watched_faults = sot_fault_policy(~0);
     if (!(policy & FAULTS_RAISE))
         *reported = (Reported){sot_call_number, kinds | (reported->call == sot_call_number ? reported->kinds : 0)};
-    return kinds & policy;
-}
-
-/* True means: exit, and let NumPy repeat the statement. */
-int64_t sot_scalar_fault(Run *run, int64_t site, int64_t kinds, int64_t muted)
-{
-    return kinds & FAULTS_RAISE || unreported(run, site, (kinds | sot_take_faults()) & ~muted) != 0;
-}
-
-/* Has the judge issue a loop nest's warnings. True means: exit, because one of them raises. */
-int64_t sot_nest_fault(Run *run, int64_t site, int64_t kinds, const int64_t *arguments)
-{
-    if (kinds & FAULTS_RAISE)
-        return true;
-    if (!(kinds = unreported(run, site, kinds)))
-        return false;
-    if (run->watched_faults & FAULTS_RAISE)
-        return true;
+    if (!(kinds &= policy) || policy & FAULTS_RAISE || !finding->arguments)
+        return kinds != 0;
     Watch previous = sot_watch(NULL, NULL);
-    PyObject *done = PyObject_CallFunction(run->program->judge, "LLK", (long long)site, (long long)kinds,
-                                           (unsigned long long)arguments);
+    PyObject *done = PyObject_CallFunction(run->program->judge, "LiK", (long long)finding->site, kinds,
+                                           (unsigned long long)finding->arguments);
     sot_restore_watch(previous);
     if (!done)
         sot_raise_later(sot_take_error());
     Py_XDECREF(done);
     return false;
+}
+
+/* Has the judge issue a loop nest's warnings. True means: exit, because one of them raises. */
+int64_t sot_nest_fault(Run *run, int64_t site, int64_t kinds, const int64_t *arguments)
+{
+    Finding finding = {site, kinds, arguments};
+    return kinds & FAULTS_RAISE || (unreported(sot_caller_of(run), &finding) && sot_ask_caller(run, report, &finding));
+}
+
+/* True means: exit, and let NumPy repeat the statement. */
+int64_t sot_scalar_fault(Run *run, int64_t site, int64_t kinds, int64_t muted)
+{
+    return kinds & FAULTS_RAISE || sot_nest_fault(run, site, (kinds | sot_take_faults()) & ~muted, NULL);
 }
 
 /* Some of NumPy's loops clear the flags, which would hide the faults of the ops fused before them. */

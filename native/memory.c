@@ -175,6 +175,18 @@ void sot_release_all(Run *run)
         return_block(run->spares[--run->spare_count]);
 }
 
+/* For each axis, `geometry` holds its extent and its strides in the target and in the source. */
+void sot_copy_strided(char *to, const char *from, int64_t rank, const int64_t *geometry, int64_t itemsize)
+{
+    if (rank == 0)
+        memcpy(to, from, itemsize);
+    else if (rank == 1 && geometry[1] == itemsize && geometry[2] == itemsize)
+        memcpy(to, from, geometry[0] * itemsize);
+    else
+        for (int64_t i = 0; i < geometry[0]; i++)
+            sot_copy_strided(to + i * geometry[1], from + i * geometry[2], rank - 1, geometry + 3, itemsize);
+}
+
 /* Makes `holder->object` an ordinary array that owns the elements. Those on the stack are copied. */
 int sot_give_buffer(Holder *holder, PyArray_Descr *dtype, int rank, npy_intp *shape, npy_intp *strides)
 {

@@ -128,7 +128,8 @@ static int fill(PyObject *module)
         SYMBOL(sot_allocate), SYMBOL(sot_retain), SYMBOL(sot_release), SYMBOL(sot_leave), SYMBOL(sot_call),
         SYMBOL(sot_item), SYMBOL(sot_keep), SYMBOL(sot_conforms), SYMBOL(sot_poll), SYMBOL(sot_take_faults),
         SYMBOL(sot_scalar_fault), SYMBOL(sot_nest_fault), SYMBOL(sot_inner_loop), SYMBOL(sot_spread),
-        SYMBOL(sot_copy_strided), SYMBOL(PyLong_AsLongLong), {"sot_true", (uintptr_t)Py_True}, {NULL},
+        SYMBOL(sot_run_task), SYMBOL(sot_copy_strided), SYMBOL(PyLong_AsLongLong),
+        {"sot_true", (uintptr_t)Py_True}, {NULL},
     };
     const Named offsets[] = {
         {"data", offsetof(PyArrayObject_fields, data)},

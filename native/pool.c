@@ -21,6 +21,7 @@
 typedef struct {
     Kernel kernel;
     const int64_t *arguments;
+    Chore while_waiting;
     int64_t extent, grain;
     int chunks, shares;
     _Atomic int64_t faults;
@@ -130,11 +131,39 @@ static void share_out(Job *job)
     }
     work_on(job, 0);
     open_job = NULL;
-    for (int spins = 0; helping; spins++)
+    for (int spins = 0; helping; spins += spins < 4096) {
+        if (job->while_waiting)
+            job->while_waiting(job->arguments);
         if (spins < 4096)
             RELAX();
         else
             sched_yield();
+    }
+}
+
+static void run_job(Run *run, Job *job, int64_t grain, int64_t most_chunks)
+{
+    int64_t grains = (job->extent + grain - 1) / grain, most = Py_MIN(most_chunks, MAX_CHUNKS);
+    job->grain = grain * ((grains + most - 1) / most);
+    job->chunks = (job->extent + job->grain - 1) / job->grain;
+    job->shares = Py_MIN(job->chunks, sot_thread_count);
+    job->faults = 0;
+    sot_drop_gil(run);
+    if (job->shares > 1 && !atomic_flag_test_and_set(&busy)) {
+        share_out(job);
+        atomic_flag_clear(&busy);
+    }
+    else
+        for (int chunk = 0; chunk < job->chunks; chunk++)
+            job->faults |= run_chunk(job, chunk);
+}
+
+static void describe(Job *job, Kernel kernel, const int64_t *arguments, int64_t extent, Chore while_waiting)
+{
+    job->kernel = kernel;
+    job->arguments = arguments;
+    job->extent = extent;
+    job->while_waiting = while_waiting;
 }
 
 /* Runs `kernel` over [0, extent) in chunks of a multiple of `grain`, and returns its faults. With
@@ -143,25 +172,8 @@ int64_t sot_spread(Run *run, Kernel kernel, const int64_t *arguments, int64_t ex
                    Combine combine, void *result)
 {
     Job job;
-    int64_t grains = (extent + grain - 1) / grain;
-    int64_t most = combine ? MAX_CHUNKS : Py_MIN(MAX_CHUNKS, 8 * sot_thread_count);
-    job.kernel = kernel;
-    job.arguments = arguments;
-    job.extent = extent;
-    job.grain = grain * ((grains + most - 1) / most);
-    job.chunks = (extent + job.grain - 1) / job.grain;
-    job.shares = Py_MIN(job.chunks, sot_thread_count);
-    job.faults = 0;
-
-    sot_drop_gil(run);
-    if (job.shares > 1 && !atomic_flag_test_and_set(&busy)) {
-        share_out(&job);
-        atomic_flag_clear(&busy);
-    }
-    else
-        for (int chunk = 0; chunk < job.chunks; chunk++)
-            job.faults |= run_chunk(&job, chunk);
-
+    describe(&job, kernel, arguments, extent, NULL);
+    run_job(run, &job, grain, combine ? MAX_CHUNKS : 8 * sot_thread_count);
     if (combine) {
         for (int gap = 1; gap < job.chunks; gap *= 2)
             for (int left = 0; left + gap < job.chunks; left += 2 * gap)
@@ -171,16 +183,12 @@ int64_t sot_spread(Run *run, Kernel kernel, const int64_t *arguments, int64_t ex
     return job.faults;
 }
 
-/* Copies between two arrays with the same strides. `geometry` holds an extent and a stride per axis. */
-void sot_copy_strided(char *to, const char *from, int64_t rank, const int64_t *geometry, int64_t itemsize)
+void sot_spread_task(Run *run, Kernel kernel, const int64_t *arguments, int64_t extent, int64_t grain,
+                     int chunks_for_each_thread, Chore while_waiting)
 {
-    if (rank == 0)
-        memcpy(to, from, itemsize);
-    else if (rank == 1 && geometry[1] == itemsize)
-        memcpy(to, from, geometry[0] * itemsize);
-    else
-        for (int64_t i = 0; i < geometry[0]; i++)
-            sot_copy_strided(to + i * geometry[1], from + i * geometry[1], rank - 1, geometry + 2, itemsize);
+    Job job;
+    describe(&job, kernel, arguments, extent, while_waiting);
+    run_job(run, &job, grain, chunks_for_each_thread * sot_thread_count);
 }
 
 /* A forked child has none of the workers. */

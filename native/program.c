@@ -14,7 +14,7 @@ static PyObject *plan_at(Program *program, int64_t index)
 static PyObject *leave(Run *run, Program *program, int64_t plan, PyObject **registers, const int64_t *record)
 {
     sot_native_runs += program->code != NULL;
-    if (UNLIKELY(++program->taken[plan] == FREQUENT) && program->on_frequent_exit) {
+    if (UNLIKELY(++program->taken[plan] == FREQUENT || (run && run->is_misjudged)) && program->on_frequent_exit) {
         PyObject *handler = PyDict_GetItem(program->on_frequent_exit, plan_at(program, plan));
         PyObject *done = handler ? PyObject_CallOneArg(handler, (PyObject *)program) : Py_NewRef(Py_None);
         if (!done)
@@ -104,6 +104,8 @@ int64_t sot_conforms(Run *run, PyObject *object, int64_t expected)
 /* Long loops call this now and then. True means: exit, so that CPython can run a signal handler. */
 int64_t sot_poll(Run *run)
 {
+    if (run->task)
+        return sot_task_should_stop(run->task);
     sot_drop_gil(run);
     return (sot_signal_pending() || sot_error_is_due()) && sot_is_main_thread();
 }
@@ -129,14 +131,7 @@ PyObject *sot_run_program(Program *program, PyObject **registers)
     if (UNLIKELY(!program->code))
         return run_python(program, registers);
     Run run;
-    run.program = program;
-    run.registers = registers;
-    run.released = NULL;
-    run.outcome = run.views = NULL;
-    run.is_leaving = false;
-    run.spare_count = 0;
-    run.watched_faults = -1;
-    run.live.previous = run.live.next = &run.live;
+    sot_begin_run(&run, program, registers);
     program->code(&run, registers);
     if (run.live.next != &run.live || run.spare_count)
         sot_release_all(&run);

@@ -45,6 +45,7 @@ typedef struct Holder {
 #define SPARES 8
 
 typedef struct Program Program;
+typedef struct Task Task;
 
 /* One execution of generated code. */
 typedef struct Run {
@@ -54,7 +55,9 @@ typedef struct Run {
     PyObject *outcome;
     PyObject *views;    /* Weak references, by identity, to the views that Python has kept. */
     Py_ssize_t views_until_sweep;
+    Task *task; /* Set if this run is one chunk of it. */
     bool is_leaving;
+    bool is_misjudged; /* Its exit counts as a frequent one at once. */
     int watched_faults; /* Negative until the first fault. */
     int spare_count;
     Holder *spares[SPARES];
@@ -68,6 +71,7 @@ Holder *sot_hold(Run *run, PyObject *object);
 void sot_retain(Holder *holder);
 void sot_release(Run *run, Holder *holder);
 void sot_release_all(Run *run);
+void sot_copy_strided(char *to, const char *from, int64_t rank, const int64_t *geometry, int64_t itemsize);
 int sot_give_buffer(Holder *holder, PyArray_Descr *dtype, int rank, npy_intp *shape, npy_intp *strides);
 
 static inline void sot_take_gil(Run *run)
@@ -82,6 +86,19 @@ static inline void sot_drop_gil(Run *run)
 {
     if (!run->released)
         run->released = PyEval_SaveThread();
+}
+
+static inline void sot_begin_run(Run *run, Program *program, PyObject **registers)
+{
+    run->program = program;
+    run->registers = registers;
+    run->released = NULL;
+    run->outcome = run->views = NULL;
+    run->task = NULL;
+    run->is_leaving = run->is_misjudged = false;
+    run->spare_count = 0;
+    run->watched_faults = -1;
+    run->live.previous = run->live.next = &run->live;
 }
 
 /* plan.c */
@@ -146,7 +163,17 @@ extern int sot_thread_count;
 int sot_pool_init(void);
 int64_t sot_spread(Run *run, Kernel kernel, const int64_t *arguments, int64_t extent, int64_t grain,
                    Combine combine, void *result);
-void sot_copy_strided(char *to, const char *from, int64_t rank, const int64_t *geometry, int64_t itemsize);
+typedef void (*Chore)(const int64_t *arguments);
+void sot_spread_task(Run *run, Kernel kernel, const int64_t *arguments, int64_t extent, int64_t grain,
+                     int chunks_for_each_thread, Chore while_waiting);
+
+/* tasks.c */
+typedef int64_t (*TaskBody)(Run *run, const int64_t *captured, int64_t start, int64_t stop);
+typedef int64_t Question(Run *caller, const void *details);
+int64_t sot_run_task(Run *run, TaskBody body, const int64_t *captured, int64_t count, int64_t grain);
+Run *sot_caller_of(Run *run);
+int64_t sot_ask_caller(Run *run, Question *question, const void *details);
+bool sot_task_should_stop(Task *task);
 
 /* Not so the results of np.broadcast_arrays, which warn when written. */
 static inline bool sot_is_writeable(PyArrayObject *array)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Collection
 
-from sot.ir.sizes import Atom, Expr, Function, Size, atoms, fits_int64, hint, interval
+from sot.ir.sizes import Atom, Expr, Function, Size, atoms, fits_int64, hint, interval, slope_of
 
 _MAX_STEPS = 60
 
@@ -39,13 +39,9 @@ class Prover:
         return None
 
     def _eliminate(self, size: Expr, atom: Atom) -> list[Size] | None:
-        if any(monomial.count(atom) > 1 for monomial in size.terms):
+        slope = slope_of(size, atom)
+        if slope is None:
             return None
-        slope: Size = sum(
-            Expr({rest: factor}) if (rest := tuple(other for other in monomial if other is not atom)) else factor
-            for monomial, factor in size.terms.items()
-            if atom in monomial
-        )
         low, high = interval(slope)
         if low < 0 < high:
             return None

@@ -194,6 +194,14 @@ def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
     return _collect(quotient)
 
 
+def slope_of(size: Size, atom: Atom) -> Size | None:
+    """What the atom is multiplied by. None if it has a higher power."""
+    if any(monomial.count(atom) > 1 for monomial, _ in terms(size)):
+        return None
+    having = ((monomial, factor) for monomial, factor in terms(size) if atom in monomial)
+    return _collect((tuple(other for other in monomial if other is not atom), factor) for monomial, factor in having)
+
+
 def interval(size: Size) -> tuple[int, int]:
     if isinstance(size, int):
         return size, size

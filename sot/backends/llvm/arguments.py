@@ -27,7 +27,7 @@ class Layout:
         strides = [
             each for access in nest.accesses for each in (*access.strides, *(factor for _, factor in access.shifts))
         ]
-        for size in (*nest.extents, *counted, *strides):
+        for size in (*nest.extents, *counted, *strides, nest.resumes):
             if isinstance(size, Expr):
                 self._add(size)
         for read in nest.reads:

@@ -8,11 +8,9 @@ from sot.backends.llvm import memory
 from sot.backends.llvm.frame import RUN, Frame
 from sot.backends.llvm.launch import Launch, allocate
 from sot.backends.llvm.loop_order import arrange
-from sot.backends.llvm.nest_builder import build_nest
 from sot.backends.llvm.nests import Access, Nest, Term
 from sot.backends.llvm.overlap import Overlap, hazards
 from sot.backends.llvm.text import COLD, Word
-from sot.backends.llvm.ufunc_loops import words
 from sot.ir import sizes
 from sot.ir.aliasing import root_of
 from sot.ir.graph import Node, Value, is_array
@@ -57,12 +55,7 @@ def _assign_with_test(frame: Frame, nest: Nest, reads: list[Access], overwritten
     written = code.load("ptr", destination)
     Launch(frame, nest, written).run(overwritten)
     with code.when(overlaps, COLD), frame.scope():
-        geometry = words(
-            code,
-            [f"i64 {frame.size(size)}" for pair in zip(nest.extents, target.strides, strict=True) for size in pair],
-        )
-        rank, itemsize = f"i64 {len(nest.extents)}", f"i64 {target.dtype.itemsize}"
-        code.call("void", "sot_copy_strided", f"ptr {address}", f"ptr {written}", rank, f"ptr {geometry}", itemsize)
+        frame.copy(address, written, zip(nest.extents, target.strides, target.strides, strict=True), target.dtype)
         code.call("void", "sot_release", RUN, f"ptr {code.load('ptr', holder)}")
 
 
@@ -135,9 +128,8 @@ def _copy_in_numpys_order(frame: Frame, count: Size, target: Access, source: Acc
         memory.store(code, code.offset(to, code.multiply(index, to_stride)), element)
 
 
-def run_assignment(frame: Frame, node: Node) -> None:
-    frame.check_faults()
-    code, nest = frame.code, build_nest(node, frame.fusion.is_deferred)
+def run_assignment(frame: Frame, nest: Nest) -> None:
+    code, node = frame.code, nest.node
     target = nest.target
     assert target and target.root
     overlap, to_test = hazards(frame.graph, frame.aliasing, node, nest, frame.fusion.is_deferred)

@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from sot import native
+from sot.backends.llvm.bands import find_band
 from sot.backends.llvm.boxing import RECORD, Boxer
-from sot.backends.llvm.frame import RUN, Frame, Reference
+from sot.backends.llvm.frame import FUEL, RUN, Frame, Reference
 from sot.backends.llvm.lanes import WORD, Variable, Vector
 from sot.backends.llvm.nodes import PREDICATES, NodeEmitter
+from sot.backends.llvm.parallel import SharedLoop, plan_sharing, trips_of
 from sot.backends.llvm.selects import Diamond, as_diamond
-from sot.backends.llvm.text import COLD, HOT
+from sot.backends.llvm.tasks import as_task, beginning_of
+from sot.backends.llvm.text import COLD, HOT, Word
+from sot.backends.llvm.tiling import run_band
 from sot.ir import sizes
 from sot.ir.aliasing import root_of
 from sot.ir.graph import (
     Block,
+    Counter,
     Exit,
     If,
     Jump,
@@ -36,7 +42,6 @@ from sot.ops.lanes import select
 from sot.ops.primitives import dtype_of
 from sot.passes.worth import SAVING_UNIT
 
-_FUEL = 1 << 20  # About a millisecond of work between looks at signals.
 _BORROWED = 1
 _LONGEST_UNWATCHED_LOOP = 1 << 22
 
@@ -67,6 +72,10 @@ def _is_bounded(size: Size) -> bool:
     )
 
 
+def _saving_of(loop: Loop) -> int:
+    return math.ceil(min(loop.saving, 1000) * SAVING_UNIT)
+
+
 class Driver:
     def __init__(self, frame: Frame) -> None:
         self.frame, self.code = frame, frame.code
@@ -82,7 +91,7 @@ class Driver:
         frame, code, graph = self.frame, self.code, self.frame.graph
         prologue, body, miss = code.label(), code.label(), code.label()
         if any(isinstance(statement, Loop) for statement in statements(graph.body)):
-            frame.fuel = code.slot("i64", f"i64 {_FUEL}")
+            frame.fuel = code.slot("i64", f"i64 {FUEL}")
         for value in graph.inputs:
             pointer = code.load("ptr", "%registers", 8 * (value.register or 0))
             frame.unbox(value, pointer, code.offset(pointer, _BORROWED))
@@ -110,12 +119,21 @@ class Driver:
 
     def _region(self, region: Region) -> None:
         frame, code = self.frame, self.code
-        for statement in region:
+        resumes_at = 0
+        for place, statement in enumerate(region):
+            if place < resumes_at:
+                continue
             if not isinstance(statement, Node):
                 frame.check_faults()
             if not isinstance(statement, Exit):
                 frame.release(frame.owned - frame.lifetimes.needed[statement] - self._still_watched())
             match statement:
+                case Loop() if not frame.is_task and (shared := plan_sharing(frame, statement)):
+                    self._share(statement, shared)
+                case Node() | Loop() if not frame.is_task and (band := find_band(frame, region, place)):
+                    resumes_at = place + len(band.statements)
+                    run_band(frame, self._nodes, band, frame.lifetimes.needed[region[resumes_at]])
+                    self._save(sum(_saving_of(loop) * trips_of(loop) for loop in band.loops))
                 case Node():
                     self._nodes.emit(statement)
                 case Exit():
@@ -199,9 +217,12 @@ class Driver:
             elif root and frame.lifetimes.is_counted(root):
                 self.code.call("void", "sot_retain", f"ptr {frame.references[root].holder}")
         frame.release(dropped)
-        if saving := self._savings.get(label):
-            self.code.store(f"i64 {self.code.add(self.code.load('i64', self._saved), saving)}", self._saved)
+        self._save(self._savings.get(label, 0))
         self.code.jump(self._targets[label])
+
+    def _save(self, saving: Word) -> None:
+        if saving:
+            self.code.store(f"i64 {self.code.add(self.code.load('i64', self._saved), saving)}", self._saved)
 
     def _arrive(self, label: Label) -> None:
         frame, code = self.frame, self.code
@@ -223,6 +244,16 @@ class Driver:
             )
             frame.geometry |= {(value, *key): code.load("i64", slots[key]) for key in _own_geometry(value)}
 
+    def _share(self, loop: Loop, shared: SharedLoop) -> None:
+        frame, counter = self.frame, loop.counter
+        assert counter
+        trips = frame.size(counter.stop - counter.first)
+        with as_task(frame, trips, shared.grain, beginning_of(frame, loop, [loop]), shared.written) as task:
+            first, stop = (counter.first + task.new_size(end, 0, sizes.INT64_MAX, 0) for end in ("%start", "%stop"))
+            Driver(task)._loop(replace(loop, counter=Counter(counter.index, first, stop)))
+        frame.burn(FUEL)
+        self._save(self.code.multiply(trips, _saving_of(loop)))
+
     def _loop(self, loop: Loop) -> None:
         frame, code, counter = self.frame, self.code, loop.counter
         self._open(loop.label)
@@ -242,7 +273,7 @@ class Driver:
                 frame.burn(code.extreme("max", frame.size(counter.stop - counter.first), 0))
         self._jump(loop.label, loop.arguments)
         self._arrive(loop.label)
-        self._savings[loop.label] = math.ceil(min(loop.saving, 1000) * SAVING_UNIT)
+        self._savings[loop.label] = _saving_of(loop)
         inside, after = code.label(), code.label()
         if counter:
             index = code.load("i64", following)
@@ -252,18 +283,7 @@ class Driver:
             code.store(f"i64 {code.value(f'add nsw i64 {index}, 1')}", following)
         with frame.scope():
             if needs_watching:
-                self._watch_signals(loop)
+                frame.watch_signals(loop)
             self._region(loop.body)
         if counter:
             code.start(after)
-
-    def _watch_signals(self, loop: Loop) -> None:
-        frame, code = self.frame, self.code
-        assert frame.fuel
-        frame.burn(1)
-        with code.when(code.compare("slt", code.load("i64", frame.fuel), 0), COLD):
-            code.store(f"i64 {_FUEL}", frame.fuel)
-            code.leave_if(
-                code.compare("ne", code.call("i64", "sot_poll", RUN), 0),
-                frame.exit_label(loop.snapshot),
-            )

@@ -13,6 +13,7 @@ from sot import native
 from sot.backends.llvm import disk_cache
 from sot.backends.llvm.driver import Driver
 from sot.backends.llvm.frame import Frame
+from sot.backends.llvm.vectorising import vectorise_loops
 from sot.backends.plans import frequent_exit_handlers
 from sot.ir.graph import Graph
 from sot.report import COUNTS
@@ -80,7 +81,7 @@ _host = cache(_Host)
 
 
 def lower(graph: Graph) -> Driver:
-    driver = Driver(Frame(graph, _host().vector_bytes))
+    driver = Driver(Frame(vectorise_loops(graph), _host().vector_bytes))
     driver.emit()
     return driver
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from sot.backends.llvm.lanes import BOOL, WORD, Machine, Vector, constant
 from sot.backends.llvm.lifetimes import Lifetimes
 from sot.backends.llvm.nest_builder import byte_offset
 from sot.backends.llvm.text import COLD, Module, Word
+from sot.backends.llvm.ufunc_loops import words
 from sot.ir import sizes
 from sot.ir.aliasing import Aliasing, root_of
 from sot.ir.graph import Fault, Graph, Jump, Loop, Node, Operand, Snapshot, Value, direct_operands, is_array, statements
@@ -25,6 +26,7 @@ from sot.ops.primitives import dtype_of
 
 RUN = "ptr %run"
 OFFSETS = native.OFFSETS
+FUEL = 1 << 20  # About a millisecond of work between looks at signals.
 _WORK_TO_RELEASE_GIL = 20_000  # In units of fuel, about a nanosecond each.
 
 
@@ -37,30 +39,36 @@ class Reference(NamedTuple):
 
 
 class Frame:
+    is_task = False  # Threads run this function side by side.
+    is_tile = False  # Its nests are parts of larger ones.
+
     def __init__(self, graph: Graph, vector_bytes: int) -> None:
         self.graph, self.vector_bytes = graph, vector_bytes
         self.module = Module()
-        self.code = Machine(self.module)
         self.aliasing = Aliasing(graph)
         self.fusion = Fusion(graph, self.aliasing)
         self.lifetimes = Lifetimes(graph, self.fusion.is_deferred)
         self.judge = Judge()
-        self.numbers: dict[Value, Any] = {}
-        self.references: dict[Value, Reference] = {}
-        self.geometry: dict[tuple[Value, str, int], Word] = {}
-        self.owned: set[Value] = set()
-        self.exits: dict[Snapshot, str] = {}
         self.tables: list[Any] = []  # Plans and expected types, which the runtime finds by index.
-        self.fuel: str | None = None
-        self.needs_clean_flags = False
-        self._identities: dict[Value, Word] = {}
-        self._view_count = self.code.slot("i64", "i64 0")
         self._passed_on = {
             operand
             for each in statements(graph.body)
             if isinstance(each, Jump | Loop) or (isinstance(each, Node) and each.op.is_opaque)
             for operand in filter(is_array, direct_operands(each))
         }
+        self._begin_function()
+
+    def _begin_function(self) -> None:
+        self.code = Machine(self.module)
+        self.numbers: dict[Value, Any] = {}
+        self.references: dict[Value, Reference] = {}
+        self.geometry: dict[tuple[Value, str, int], Word] = {}
+        self.owned: set[Value] = set()
+        self.exits: dict[Snapshot, str] = {}
+        self.fuel: str | None = None
+        self.needs_clean_flags = False
+        self._identities: dict[Value, Word] = {}
+        self._view_count = self.code.slot("i64", "i64 0")
         self._known_sizes: dict[Any, Word] = {}
         self._watched: Node | None = None
 
@@ -164,6 +172,23 @@ class Frame:
         else:
             self.numbers[value] = memory.load(code, code.offset(pointer, OFFSETS["number"]), kind.dtype)
 
+    def copy(self, to: str, source: str, axes: Iterable[tuple[Size, Size, Size]], dtype: DType) -> None:
+        """Slow, but needs no kernel. Each axis has an extent, and strides in the target and in the source."""
+        geometry = [f"i64 {self.size(size)}" for axis in axes for size in axis]
+        layout = f"i64 {len(geometry) // 3}", f"ptr {words(self.code, geometry)}", f"i64 {dtype.itemsize}"
+        self.code.call("void", "sot_copy_strided", f"ptr {to}", f"ptr {source}", *layout)
+
+    def bind(self, integer: Value, word: Word) -> None:
+        self.numbers[integer] = Vector(self.code, WORD, 1, str(word))
+
+    def new_size(self, word: Word, lowest: int, highest: int, estimate: int) -> Size:
+        """A size that stands for a word which the back end has worked out."""
+        if isinstance(word, int):
+            return word
+        value = Value(INT)
+        self.bind(value, word)
+        return Symbol(value, lowest=lowest, highest=highest, estimate=estimate).expr
+
     def release(self, roots: set[Value]) -> None:
         for root in sorted(roots, key=lambda each: self.references[each].holder):
             self.code.call("void", "sot_release", RUN, f"ptr {self.references[root].holder}")
@@ -185,6 +210,15 @@ class Frame:
         """Counts work towards the next look at signals."""
         if self.fuel:
             self.code.store(f"i64 {self.code.subtract(self.code.load('i64', self.fuel), amount)}", self.fuel)
+
+    def watch_signals(self, loop: Loop) -> None:
+        code = self.code
+        if not self.fuel:
+            return
+        self.burn(1)
+        with code.when(code.compare("slt", code.load("i64", self.fuel), 0), COLD):
+            code.store(f"i64 {FUEL}", self.fuel)
+            code.leave_if(code.compare("ne", code.call("i64", "sot_poll", RUN), 0), self.exit_label(loop.snapshot))
 
     def begin_long_work(self, amount: Word) -> None:
         with self.code.when(self.code.compare("sgt", amount, _WORK_TO_RELEASE_GIL)):

@@ -11,7 +11,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from sot.backends.llvm.nest_builder import iteration_shape
+from sot.backends.llvm.nest_builder import is_nest, iteration_shape
 from sot.ir import sizes
 from sot.ir.aliasing import Aliasing, root_of
 from sot.ir.graph import (
@@ -31,8 +31,8 @@ from sot.ir.graph import (
     snapshot_of,
 )
 from sot.ops.elementwise import conversion_exits
-from sot.ops.movement import Compress, Expand, Gather, Scan, Scatter
-from sot.ops.primitives import Assign, Broadcast, Convert, Count, Fill, Map, Reduce, Window, array_operand
+from sot.ops.movement import Expand, Gather, Scatter
+from sot.ops.primitives import Broadcast, Convert, Count, Fill, Map, Window, array_operand
 from sot.ops.selection import POSITION
 
 _CHEAP = 3  # The cost that is cheaper to repeat than to store and load.
@@ -62,11 +62,10 @@ def _can_compute(reader: Node, operand: Value) -> bool:
     """Whether the reader's loops can work out the operand's elements for themselves."""
     op = reader.op
     in_memory = [reader.operands[index] for index in (*op.writes, *[2] * isinstance(op, Expand))]
-    is_nest = _is_computed(reader) or isinstance(op, Reduce | Assign | Scatter | Compress | Expand | Scan)
-    return is_nest and operand not in in_memory
+    return is_nest(reader) and operand not in in_memory
 
 
-def _exits_midway(op: Op) -> bool:
+def exits_midway(op: Op) -> bool:
     """Whether it can find, while it runs, something that only NumPy may handle."""
     return (
         op.function is POSITION
@@ -105,6 +104,24 @@ class Fusion:
 
     def is_deferred(self, value: object) -> bool:
         return isinstance(value, Value) and root_of(value) in self._homes
+
+    def _effects_between(self, first: int, last: int) -> list[Node]:
+        start, stop = (
+            bisect_right(self._effects, each, key=lambda effect: self._places[effect].position)
+            for each in (first, last - 1)
+        )
+        return self._effects[start:stop]
+
+    def _may_change(self, arrays: list[Value], effects: list[Node]) -> bool:
+        written = (effect.operands[index] for effect in effects for index in effect.op.writes)
+        return any(self._aliasing.may_alias(each, target) for target in filter(is_array, written) for each in arrays)
+
+    def is_untouched(self, maker: Node, until: Statement) -> bool:
+        """Whether an array is still as it was made when that statement begins."""
+        made, place = self._places[maker], self._places[until]
+        assert maker.result
+        effects = self._effects_between(made.position, place.position)
+        return made.loops == place.loops and not self._may_change([maker.result], effects)
 
     def _survey(self, region: Region, loops: tuple[Loop, ...], depth: int) -> None:
         stretch = self._stretches = self._stretches + 1
@@ -217,15 +234,9 @@ class Fusion:
             exits_late = isinstance(user, Node) and user.op.is_unrepeatable
             last = max(last, self._loop_ends[entered[0]] if entered else self._places[user].position + exits_late)
         self._last_use[value] = last
-        first = bisect_right(self._effects, place.position, key=lambda effect: self._places[effect].position)
-        between = []
-        for effect in self._effects[first:]:
-            if self._places[effect].position >= last:
-                break
-            between.append(effect)
-
+        between = self._effects_between(place.position, last)
         if op.may_fault:
-            may_exit = self._graph.policy & Fault.RAISES or _exits_midway(op)
+            may_exit = self._graph.policy & Fault.RAISES or exits_midway(op)
             if not homes or any(self._places[home.node].stretch != place.stretch for home in homes):
                 return False
             if may_exit and (between or any(home.node.op.writes for home in homes)):
@@ -237,10 +248,4 @@ class Fusion:
         ]
         # Only an assignment sees to overlap itself.
         between += [home.node for home in homes if isinstance(home.node.op, Scatter | Expand)]
-        written = (effect.operands[index] for effect in between for index in effect.op.writes)
-        return not any(
-            self._aliasing.may_alias(source, target)
-            for target in written
-            if isinstance(target, Value) and is_array(target)
-            for source in read
-        )
+        return not self._may_change(read, between)

@@ -118,6 +118,9 @@ class Case:
             axes = tuple(axis for axis, is_reduced in enumerate(nest.reduced) if is_reduced)
             ufunc = op.function.function
             attempt(op.alias, nest.node, ufunc.accumulate if nest.keeps_order else ufunc.reduce, terms, axes)
+            for fault in faults if nest.resumes != 0 and not untried else ():  # In adding to what came before.
+                if fault is not Fault.DIVIDE and not fault & nest.node.muted:
+                    verdict.setdefault(fault, [(op.alias, nest.node)])
 
         # What is left happened in an op whose operand is gone, most often the in-place operator itself.
         for fault in faults:

@@ -10,7 +10,6 @@ from sot.backends.llvm.frame import OFFSETS, RUN, Frame, Reference
 from sot.backends.llvm.judge import Case
 from sot.backends.llvm.kernels import Bindings, Kernel
 from sot.backends.llvm.lanes import Machine, each_part
-from sot.backends.llvm.nest_builder import build_nest
 from sot.backends.llvm.nests import Access, Nest, Scalar
 from sot.backends.llvm.ordered import MaskKernel, ScanKernel
 from sot.backends.llvm.reducing import ReducingKernel, is_settled
@@ -61,29 +60,27 @@ def _kernel_class(nest: Nest) -> type[Kernel]:
     return Kernel if nest.mask is None else MaskKernel
 
 
+def convert_scalars(frame: Frame, nest: Nest, terms: list[Scalar]) -> dict[Scalar, Any]:
+    """A scalar operand that overflows on its way to the nest's dtype is for NumPy to report."""
+    code, numbers = frame.code, {}
+    for term in terms:
+        users = (each.node for each in nest.operations if term in (nest.terms[index] for index in each.operands))
+        code.is_watching = next(users, nest.node).op.may_fault
+        numbers[term] = frame.number(term.operand, term.dtype)
+    for value in code.take_findings()[0]:
+        frame.exit_if(value.is_infinite().name, nest.node)
+    code.is_watching = False
+    return numbers
+
+
 class Launch:
     def __init__(self, frame: Frame, nest: Nest, target: str | None) -> None:
         self.frame, self.code, self.nest, self.layout = frame, frame.code, nest, Layout(nest)
-        self.values: dict[Any, Any] = {TARGET: target}
+        scalars = convert_scalars(frame, nest, [key for key in self.layout.offsets if isinstance(key, Scalar)])
+        self.values: dict[Any, Any] = {TARGET: target, **scalars}
         for key in self.layout.offsets:
-            if isinstance(key, Scalar):
-                frame.watch(
-                    next(
-                        (each.node for each in nest.operations if key in (nest.terms[i] for i in each.operands)),
-                        nest.node,
-                    )
-                )
-                self.values[key] = frame.number(key.operand, key.dtype)
-            elif key is not TARGET:
+            if key not in self.values:
                 self.values[key] = frame.address(*key) if isinstance(key, Base) else frame.size(key)
-        self._check_conversions()
-
-    def _check_conversions(self) -> None:
-        """A scalar operand that overflows on its way to the nest's dtype is for NumPy to report."""
-        unchecked, _ = self.code.take_findings()
-        for value in unchecked:
-            self.frame.exit_if(value.is_infinite().name, self.nest.node)
-        self.code.is_watching = False
 
     def _kernel(self, code: Machine, values: dict[Any, Any]) -> Kernel:
         bases = {read: self.layout.base_of(read) for read in self.nest.reads}
@@ -180,7 +177,7 @@ class Launch:
         frame, code, nest = self.frame, self.code, self.nest
         work = sizes.product(nest.extents) * nest.cost
         record = None
-        if sizes.interval(work)[1] < _WORTH_SHARING:
+        if (sizes.estimate(work) if frame.is_task else sizes.interval(work)[1]) < _WORTH_SHARING or frame.is_tile:
             # If LLVM saw what the arrays hold, it could do the arithmetic early and raise no flag.
             hidden = {key: code.hide("ptr", self.values[key]) for key in self.values if isinstance(key, Base)}
             kernel = self._kernel(code, self.values | hidden if nest.may_fault else self.values)
@@ -206,16 +203,3 @@ class Launch:
             frame.watch(nest.node)  # Merging the threads' sums may overflow too.
             each_part(code.suspect, total)
         return total
-
-
-def run_nest(frame: Frame, node: Node) -> None:
-    frame.check_faults()
-    nest = build_nest(node, frame.fusion.is_deferred)
-    target = nest.target
-    if not (target and target.root):
-        assert node.result
-        frame.numbers[node.result] = Launch(frame, nest, None).run(set())
-        return
-    if node.result:
-        allocate_result(frame, node)
-    Launch(frame, nest, frame.address(target.root, target.offset)).run({target} & set(nest.reads))

@@ -6,10 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import product
-from typing import NamedTuple
 
-from sot.backends.llvm.loop_order import arrange
-from sot.backends.llvm.nests import Access, Nest, Operation, Scalar, Shifts, Term
+from sot.backends.llvm.nests import Access, Nest, Operation, Position, Scalar, Shifts, Term
 from sot.ir import sizes
 from sot.ir.aliasing import root_of
 from sot.ir.graph import Node, Operand, Value, is_array, operand_key
@@ -52,15 +50,6 @@ def byte_offset(value: Value) -> Size:
     return offset
 
 
-class Position(NamedTuple):
-    """An index into one axis of an array: `start + step * i` along a nest's axis, plus multiples of terms."""
-
-    start: Size
-    step: Size
-    axis: int | None
-    shifts: Shifts = ()
-
-
 FIRST = Position(0, 0, None)
 
 
@@ -80,6 +69,13 @@ def compose(walks: Sequence[Walk], positions: Sequence[Position]) -> tuple[Posit
         return Position(walk.start + walk.step * start, walk.step * step, axis, _scaled(shifts, walk.step))
 
     return tuple(map(through, walks))
+
+
+def in_base(view: Value, positions: tuple[Position, ...]) -> tuple[Value, tuple[Position, ...]]:
+    """The same elements in the nearest array that is not a window on another."""
+    while view.node and isinstance(view.node.op, Window):
+        positions, view = compose(view.node.op.walks(view.node), positions), array_operand(view.node)
+    return view, positions
 
 
 def _broadcast(array: Value, positions: Sequence[Position]) -> tuple[Position, ...]:
@@ -113,7 +109,7 @@ class _Terms:
         return replace(first, offset=offset, strides=tuple(along), shifts=shifts)
 
     def memory(self, value: Value, positions: Sequence[Position]) -> Access:
-        first = Access(root_of(value), value.array.dtype, byte_offset(value), ())
+        first = Access(root_of(value), value.array.dtype, byte_offset(value), (), origin=(value, tuple(positions)))
         return self._access(first, value.array.strides, positions)
 
     def converted(self, operand: Operand, dtype: DType, positions: Sequence[Position], node: Node) -> int:
@@ -155,6 +151,12 @@ class _Terms:
         pairs = zip(node.operands, op.inputs, strict=True)
         operands = tuple(self.converted(each, wanted, positions, node) for each, wanted in pairs)
         return self.add(Operation(op.function, dtype, operands, op.may_fault, op.alias or op.function.name, node))
+
+
+def is_nest(node: Node) -> bool:
+    """Whether it is computed by loops of our own, unless it is deferred."""
+    is_computed = is_array(node.result) and isinstance(node.op, Map | Convert | Fill | Count | Gather)
+    return is_computed or isinstance(node.op, Reduce | Assign | Scatter | Compress | Expand | Scan)
 
 
 def iteration_shape(node: Node) -> tuple[Size, ...]:
@@ -241,4 +243,5 @@ class _NestBuilder:
 
 
 def build_nest(node: Node, is_deferred: Callable[[Value], bool]) -> Nest:
-    return arrange(_NestBuilder(node, is_deferred).build())
+    """Its axes are the node's own, still to be arranged."""
+    return _NestBuilder(node, is_deferred).build()

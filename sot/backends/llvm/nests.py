@@ -4,18 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from sot.ir.graph import Node, Operand, Value
 from sot.ir.sizes import Size
 from sot.ir.types import DType
-from sot.ops.elementwise import LOGICAL_AND, LOGICAL_OR, Elementwise
+from sot.ops.elementwise import LOGICAL_AND, LOGICAL_OR, Elementwise, conversion_exits, conversion_faults
 from sot.ops.movement import Compress, Expand, Scan, Scatter
-from sot.ops.primitives import Reduce
+from sot.ops.primitives import Reduce, dtype_of
+from sot.ops.selection import POSITION
 
 Shifts: TypeAlias = tuple[tuple[int, Size], ...]  # Integer terms, by number, each with a factor.
 
 _FAR = 4096  # Stands for the stride of a gather.
+
+
+class Position(NamedTuple):
+    """An index into one axis of an array: `start + step * i` along a nest's axis, plus multiples of terms."""
+
+    start: Size
+    step: Size
+    axis: int | None
+    shifts: Shifts = ()
 
 
 @dataclass(frozen=True)
@@ -28,6 +38,7 @@ class Access:
     offset: Size
     strides: tuple[Size, ...]
     shifts: Shifts = ()
+    origin: tuple[Value, tuple[Position, ...]] | None = field(default=None, compare=False)  # Before axes are arranged.
 
 
 @dataclass(frozen=True)
@@ -35,6 +46,11 @@ class Scalar:
     key: object
     dtype: DType
     operand: Operand = field(compare=False)
+
+    @property
+    def narrows(self) -> bool:
+        """Whether converting it may overflow."""
+        return isinstance(self.operand, Value) and conversion_faults(dtype_of(self.operand), self.dtype)
 
 
 @dataclass(frozen=True)
@@ -71,6 +87,7 @@ class Nest:
     reduction: Reduce | None
     ramps: set[int]  # Terms that rise by at most one from each element of their own array to the next.
     mask: int | None = None
+    resumes: Size = 0  # Unless it is zero, a reduction goes on from what its target holds.
 
     @property
     def keeps_order(self) -> bool:
@@ -101,6 +118,14 @@ class Nest:
     @property
     def may_fault(self) -> bool:
         return any(each.may_fault for each in self.operations) or bool(self.reduction and self.reduction.may_fault)
+
+    @property
+    def exits_midway(self) -> bool:
+        """Whether it can find, while it runs, something that only NumPy may handle."""
+        return any(
+            each.function is POSITION if each.function else conversion_exits(self.inputs(each)[0], each.dtype)
+            for each in self.operations
+        )
 
     @property
     def cost(self) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from copy import copy
 from typing import Any
 
 from sot.backends.llvm import launch, memory
@@ -11,7 +12,9 @@ from sot.backends.llvm.boxing import RECORD, Boxer
 from sot.backends.llvm.frame import OFFSETS, RUN, Frame, Reference
 from sot.backends.llvm.gufuncs import run_gufunc
 from sot.backends.llvm.lanes import BOOL, WORD, Vector
-from sot.backends.llvm.nest_builder import byte_offset
+from sot.backends.llvm.loop_order import arrange
+from sot.backends.llvm.nest_builder import build_nest, byte_offset, is_nest
+from sot.backends.llvm.nests import Nest
 from sot.backends.llvm.searching import run_search
 from sot.backends.llvm.text import COLD
 from sot.backends.llvm.ufunc_loops import call_inner_loop
@@ -43,6 +46,19 @@ PREDICATES = {">=": "sge", "==": "eq", "!=": "ne"}
 _CALL_FUEL = 2000
 
 
+def run_nest(frame: Frame, nest: Nest) -> None:
+    """Its target already has memory."""
+    nest = arrange(nest)
+    target, node = nest.target, nest.node
+    if isinstance(node.op, Assign):
+        run_assignment(frame, nest)
+    elif target and target.root:
+        launch.Launch(frame, nest, frame.address(target.root, target.offset)).run({target} & set(nest.reads))
+    else:
+        assert node.result
+        frame.numbers[node.result] = launch.Launch(frame, nest, None).run(set())
+
+
 class NodeEmitter:
     def __init__(self, frame: Frame, boxer: Boxer) -> None:
         self.frame, self.code, self.boxer = frame, frame.code, boxer
@@ -54,6 +70,11 @@ class NodeEmitter:
                 sources = set(frame.aliasing.sources(node.operands[0]))
                 met = [each for each in self._classes if each & sources]
                 self._classes = [each for each in self._classes if each not in met] + [sources.union(*met)]
+
+    def for_task(self, task: Frame) -> NodeEmitter:
+        emitter = copy(self)
+        emitter.frame, emitter.code = task, task.code
+        return emitter
 
     def emit(self, node: Node) -> None:
         frame, op, result = self.frame, node.op, node.result
@@ -70,14 +91,15 @@ class NodeEmitter:
                 run_gufunc(frame, node)
             case Search():
                 run_search(frame, node)
-            case Assign():
-                run_assignment(frame, node)
             case Call():
                 self._call(node)
             case Unbox():
                 self._unbox(node)
-            case _ if op.makes_loops or is_array(result):
-                launch.run_nest(frame, node)
+            case _ if is_nest(node):
+                frame.check_faults()
+                if is_array(result):
+                    launch.allocate_result(frame, node)
+                run_nest(frame, build_nest(node, frame.fusion.is_deferred))
             case _:
                 frame.watch(node)
                 number = self._scalar(node)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Iterator
 
-from sot.backends.llvm.nest_builder import Position, along_axes, compose
-from sot.backends.llvm.nests import Access, Nest
+from sot.backends.llvm.footprints import are_disjoint, box_of, known_facts
+from sot.backends.llvm.nest_builder import along_axes, in_base
+from sot.backends.llvm.nests import Access, Nest, Position
 from sot.ir.aliasing import Aliasing, root_of
-from sot.ir.bounds import Prover
 from sot.ir.graph import Graph, Node, Value, is_array
 from sot.ir.sizes import Size
 from sot.ops.movement import Gather
@@ -22,28 +22,13 @@ class Overlap(enum.IntEnum):
 
 
 def _walks_in_root(view: Value) -> tuple[Position, ...] | None:
-    walks = along_axes(view.array.rank)
-    while view.node and view.node.op.is_view:
-        if not isinstance(view.node.op, Window):
-            return None
-        walks, view = compose(view.node.op.walks(view.node), walks), array_operand(view.node)
-    return walks
-
-
-def _index_ranges(view: Value) -> list[tuple[Size, Size] | None]:
-    """For each axis of the root, the lowest and highest index that the view touches."""
-    ranges: list[tuple[Size, Size] | None] = []
-    for start, step, axis, _ in _walks_in_root(view) or ():
-        end = start if axis is None else start + step * (view.array.shape[axis] - 1)
-        ranges.append(None if not isinstance(step, int) else (start, end) if step >= 0 else (end, start))
-    return ranges
+    base, walks = in_base(view, along_axes(view.array.rank))
+    return walks if base is root_of(view) else None
 
 
 def _are_disjoint(first: Value, second: Value, facts: list[Size]) -> bool:
-    pairs = ((a, b) for a, b in zip(_index_ranges(first), _index_ranges(second), strict=False) if a and b)
-    return any(
-        Prover(facts, False).conditions(gap) == [] for a, b in pairs for gap in (b[0] - a[1] - 1, a[0] - b[1] - 1)
-    )
+    mine, theirs = box_of(first), box_of(second)
+    return mine.base is theirs.base and are_disjoint(mine, theirs, facts)
 
 
 def _are_parallel(first: Value, second: Value) -> bool:
@@ -71,7 +56,7 @@ def hazards(
     """For an assignment: how it overlaps its source, and the reads that must be tested at run time."""
     target, written = array_operand(node), nest.target
     assert written
-    facts = [size for size, relation in graph.preconditions if relation == ">="]
+    facts = known_facts(graph)
     shared = [view for view in _views_read(node.operands[1], is_deferred, set()) if root_of(view) is written.root]
     near = [view for view in shared if not _are_disjoint(view, target, facts)]
     if near and not all(read == written for read in nest.reads if read.root is written.root):

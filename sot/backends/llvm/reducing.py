@@ -8,7 +8,7 @@ from typing import Any
 
 from sot.backends.llvm import memory
 from sot.backends.llvm.kernels import Kernel
-from sot.backends.llvm.lanes import Variable, constant, each_part, parts
+from sot.backends.llvm.lanes import BOOL, Variable, Vector, constant, each_part, parts
 from sot.backends.llvm.memory import Group
 from sot.backends.llvm.nests import Nest, Operation
 from sot.backends.llvm.summation import PairwiseSum
@@ -76,6 +76,10 @@ class ReducingKernel(Kernel):
             self.code.unchecked.pop(part.name, None)
         return total
 
+    def _total_so_far(self) -> Any:
+        is_resumed = Vector(self.code, BOOL, 1, self.code.compare("ne", self.bindings.size(self.nest.resumes), 0))
+        return select(is_resumed, memory.load(self.code, self._target(0)[0], self.op.dtype), self._identity(1))
+
     def _halve(self, total: Any, width: int) -> Any:
         while (count := parts(total)[0].width) > width:
             halves = (
@@ -132,6 +136,8 @@ class ReducingKernel(Kernel):
             code.jump(settled)
             code.start(settled)
         total = pairwise.finish(gather()) if pairwise else gather()
+        if nest.resumes != 0:
+            total = self._unwatched(self.combine(self._total_so_far(), total))
         code.is_watching = op.may_fault
         each_part(code.suspect, total)
         self._note_faults()
@@ -146,6 +152,7 @@ class ReducingKernel(Kernel):
         has_calls = any(map(nest.is_library_loop, nest.terms))
         short = isinstance(nest.extents[-1], int) and nest.extents[-1] <= _ACCUMULATORS * self.width
         batch = 1 if has_calls else 256 if short else _ROWS_AT_ONCE
+        is_blocked = batch > 1 and op.alias != "reduce"  # BLAS keeps several partial sums of a product.
         width = self.width * (1 if self._is_strided or has_calls else _ACCUMULATORS if short else 2)
 
         def clear(position: Word, group: Group, evaluate: Callable[[int], Any]) -> None:
@@ -155,16 +162,19 @@ class ReducingKernel(Kernel):
         def consume(position: Word, group: Group, evaluate: Callable[[int], Any]) -> None:
             pointer, stride = self._target(position)
             total = Variable(code, op.dtype, group.width)
-            total.set(memory.load(code, pointer, op.dtype, stride, group))
+            before = memory.load(code, pointer, op.dtype, stride, group)
+            total.set(self._identity(group.width) if is_blocked else before)
             with ExitStack() as stack:
                 if batch > 1:
                     self._indices[rows] = stack.enter_context(code.loop(first_row, last_row))
                 total.set(self._accumulate(total.get(), evaluate))
                 self._note_faults()
+            after = self._unwatched(self.combine(before, total.get())) if is_blocked else total.get()
             code.is_watching = op.may_fault
-            memory.store(code, pointer, each_part(code.suspect, total.get()), stride, group)
+            memory.store(code, pointer, each_part(code.suspect, after), stride, group)
 
-        self._steps(*self._ranges[-1], self.width, clear)
+        with code.when(code.compare("eq", self.bindings.size(nest.resumes), 0)):
+            self._steps(*self._ranges[-1], self.width, clear)
         with self._loops(slow), code.loop(*self._ranges[rows], batch) as first_row:
             self._indices[rows] = first_row
             last_row = code.extreme("min", code.add(first_row, batch), self._ranges[rows][1])

@@ -97,6 +97,16 @@ class Code:
             self._slots.append(f"  store {initial}, ptr %v{self._count}")
         return f"%v{self._count}"
 
+    def load_on_entry(self, type: str, pointer: str, offset: int) -> str:
+        """A value that every block can use."""
+        self._count += 1
+        name = f"%v{self._count}"
+        self._slots += [
+            f"  {name}.at = getelementptr i8, ptr {pointer}, i64 {offset}",
+            f"  {name} = load {type}, ptr {name}.at",
+        ]
+        return name
+
     def name_slot(self, name: str, type: str) -> None:
         """For a slot whose size is known only after its uses."""
         self._slots.append(f"  {name} = alloca {type}")
