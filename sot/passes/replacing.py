@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeGuard
 
 from sot.ir.aliasing import Aliasing, is_fresh, root_of
 from sot.ir.builder import Builder
@@ -21,7 +21,7 @@ from sot.ir.graph import (
     type_of,
     values_in,
 )
-from sot.ir.sizes import Size, estimate
+from sot.ir.sizes import Expr, Size, estimate, hint
 from sot.ir.types import ArrayType, ObjectType
 from sot.ops import dispatch
 from sot.ops.arguments import is_constant, is_python_number, shape_of
@@ -30,13 +30,23 @@ from sot.ops.creation import fill
 from sot.ops.indexing import whole, window
 from sot.ops.primitives import Call, Convert, Unbox, dtype_of
 from sot.ops.ufuncs import OPERATORS
-from sot.passes.editing import Site, defined_values, is_same_layout
+from sot.passes.editing import Site, built_statements, defined_values, is_same_layout
 from sot.passes.forms import MISSING, call_arguments, map_leaves, parameters_of
 from sot.passes.matching import Match, Matcher, are_equal, normalised
 from sot.passes.operations import CallLog, items_of
 from sot.passes.patterns import Attr, CallTerm, Term
 from sot.passes.rules import Rule
 from sot.utils.errors import BreakGraphError, PassError
+
+
+def is_fixed_view(value: object) -> TypeGuard[Value]:
+    """Such as `w[1]` of an input. Preconditions keep it in range, so it can be taken at any place."""
+    if not (is_array(value) and value.node and value.node.op.is_view):
+        return False
+    base, *starts = value.node.operands
+    geometry = (*value.array.shape, *value.array.strides, *starts)
+    is_fixed = all(isinstance(each, int | Expr) and hint(each) is not None for each in geometry)
+    return is_fixed and is_array(base) and (base.register is not None or is_fixed_view(base))
 
 
 class Declined(Exception):
@@ -115,6 +125,22 @@ class Replacer:
             return are_equal(self.g, *values)
         except (IndexError, KeyError, TypeError, ZeroDivisionError):  # Such as the second size of a vector.
             return False
+
+    def retake_views(self, views: Collection[Value]) -> Region:
+        """Lets the replacement read its own copies of these, which the graph takes only later."""
+        g = self.site.builder()
+
+        def again(view: Any) -> Any:
+            if not is_fixed_view(view):
+                return view
+            assert view.node
+            return g.value(view.node.op, list(map(again, view.node.operands)), view.type)
+
+        self.match = Match(self.match)
+        for term in self.rule.inputs:
+            if is_array(given := self.match.values[term]) and given in views:
+                self.match.values[term] = again(given)
+        return built_statements(g)
 
     def build(self) -> list[Any]:
         """The replacement's results."""

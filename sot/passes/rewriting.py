@@ -36,7 +36,7 @@ from sot.passes.editing import Site, Substitution, User, Uses, built_statements,
 from sot.passes.forms import leaves
 from sot.passes.matching import Match, Matcher
 from sot.passes.operations import CallLog, Operation
-from sot.passes.replacing import Declined, Replacer, Tracer
+from sot.passes.replacing import Declined, Replacer, Tracer, is_fixed_view
 from sot.passes.rules import Rule
 from sot.report import Rewrite
 from sot.utils.errors import BreakGraphError, PassError
@@ -200,7 +200,8 @@ class Rewriter:
         doomed = self._doomed_nodes(match, outputs)
         if any(each.node in doomed for each in inputs):
             raise Declined()
-        anchor = self._anchor(inputs, outputs, doomed)
+        views = [match.values[term] for term in rule.inputs if is_fixed_view(match.values[term])]
+        anchor = self._anchor([each for each in inputs if each not in views], outputs, doomed)
         site = Site(self._graph, anchor.nodes[-1], self._usable_snapshot(anchor, doomed))
         replacer = Replacer(rule, match, self._matcher, site, CallLog(root.passes), self._tracer)
         is_met = replacer.conditions_hold()
@@ -213,6 +214,8 @@ class Rewriter:
             names = ", ".join(map(repr, sorted({each.name for each in self._fired[-MAX_GENERATIONS // 2 :]})))
             problem = f"the rules never end: {names} kept matching what was just put in, {MAX_GENERATIONS} times over"
             raise PassError(rule.name, problem, *site.location[:2])
+        late = [each for each in views if self._places[each.node].position > self._position(anchor)]
+        retaken = replacer.retake_views(late) if late else []
         results = replacer.build()
         g = replacer.g
         taken = {each for each in results if isinstance(each, Value) and (not each.node or each.node in self._places)}
@@ -225,6 +228,7 @@ class Rewriter:
             raise Declined() from None
         region = built_statements(g)
         replacer.check_writes(region)
+        region[:0] = retaken
         operations = replacer.log.operations
         if rule.is_exact:
             _keep_name_in_warnings(site.node, region)

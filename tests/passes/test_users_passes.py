@@ -215,6 +215,7 @@ def test_bounds_checks_survive():
 def test_several_outputs():
     register(lambda x, u, v: (x * u, x * v), lambda x, u, v: (x + u, x + v))
     check_becomes(lambda x, y, z: (np.abs(y * x), x * z), lambda x, y, z: (np.abs(x + y), x + z), X, Y, ROW)
+    check_becomes(lambda x, w: (-(x * w[0]), x * w[1:].T[:, 0]), lambda x, w: (-(x + w[0]), x + w[1]), X, Y)
     check_stays(lambda x, y: x * (x * y), X, Y)
     check_stays(lambda x, y: x * np.abs(x * y), X, Y)
 
