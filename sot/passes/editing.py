@@ -11,6 +11,9 @@ from sot.ir import recipes, sizes
 from sot.ir.builder import Builder
 from sot.ir.graph import (
     Block,
+    Check,
+    CheckIndex,
+    Compare,
     Counter,
     Exit,
     Graph,
@@ -34,6 +37,7 @@ from sot.ir.graph import (
 from sot.ir.sizes import Expr, Size, Symbol
 from sot.ir.structure import structure
 from sot.ir.types import ArrayType
+from sot.ops.primitives import array_operand
 from sot.ops.registry import NotNative
 
 User: TypeAlias = Statement | Snapshot
@@ -56,6 +60,12 @@ def used_values(user: User) -> list[Value]:
     for value in () if isinstance(user, Snapshot) else defined_values(user):
         found += geometry_values(value)
     return found
+
+
+def checks_sizes(node: Node) -> bool:
+    """A later access may be in range only because this has passed."""
+    condition = array_operand(node).node if isinstance(node.op, Check) else None
+    return isinstance(node.op, CheckIndex) or bool(condition and isinstance(condition.op, Compare))
 
 
 def users(region: Region) -> Iterator[User]:

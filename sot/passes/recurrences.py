@@ -6,8 +6,6 @@ from sot.ir import sizes
 from sot.ir.aliasing import Aliasing
 from sot.ir.graph import (
     Block,
-    Check,
-    CheckIndex,
     Compare,
     Graph,
     If,
@@ -16,7 +14,6 @@ from sot.ir.graph import (
     Loop,
     Node,
     Region,
-    Statement,
     Value,
     is_array,
     nodes,
@@ -27,19 +24,12 @@ from sot.ir.graph import (
 from sot.ir.sizes import Size
 from sot.ir.types import BOOL
 from sot.ops.primitives import Load, Store, array_operand, size_operands
+from sot.passes.editing import checks_sizes
 
 
 def _may_write(region: Region, array: Value, aliasing: Aliasing) -> bool:
     targets = (array_operand(node, index) for node in nodes(region) for index in node.op.writes)
     return any(is_array(target) and aliasing.may_alias(target, array) for target in targets)
-
-
-def _informs_bounds(statement: Statement) -> bool:
-    """A later load may be in range only because this passed."""
-    if not isinstance(statement, Node):
-        return True
-    condition = array_operand(statement).node if isinstance(statement.op, Check) else None
-    return isinstance(statement.op, CheckIndex) or bool(condition and isinstance(condition.op, Compare))
 
 
 def _indices_at(load: Node, loop: Loop, iteration: Size) -> list[Size]:
@@ -82,9 +72,8 @@ def _carry(loop: Loop, aliasing: Aliasing) -> Region:
     """Returns what must run before the loop."""
     before: Region = []
     for load in list(loop.body):
-        if _informs_bounds(load):
+        if not isinstance(load, Node) or checks_sizes(load):
             break
-        assert isinstance(load, Node)
         if isinstance(load.op, Load) and load.result and (store := _feeding_store(load, loop, aliasing)):
             before += _first_load(load, loop)
             assert isinstance(before[-1], Block)

@@ -15,9 +15,6 @@ from typing import Any, NamedTuple
 
 from sot.ir.graph import (
     Block,
-    Check,
-    CheckIndex,
-    Compare,
     Graph,
     If,
     Loop,
@@ -31,8 +28,8 @@ from sot.ir.graph import (
 )
 from sot.ir.types import INT, ScalarType
 from sot.ops.movement import Expand
-from sot.ops.primitives import Assign, Map, MatrixProduct, array_operand
-from sot.passes.editing import Site, Substitution, User, Uses, built_statements, splice, used_values
+from sot.ops.primitives import Assign, Map, MatrixProduct
+from sot.passes.editing import Site, Substitution, User, Uses, built_statements, checks_sizes, splice, used_values
 from sot.passes.forms import leaves
 from sot.passes.matching import Match, Matcher
 from sot.passes.operations import CallLog, Operation
@@ -49,12 +46,6 @@ class _Place(NamedTuple):
     position: tuple[int, ...]  # What a rewrite adds comes after a node, by extending its position.
     epoch: int  # The same where no write and no start of an iteration comes between.
     stretch: int  # The same where no branch comes between either.
-
-
-def _checks_sizes(node: Node) -> bool:
-    """Later nodes may be in range only because it has passed."""
-    condition = array_operand(node).node if isinstance(node.op, Check) else None
-    return isinstance(node.op, CheckIndex) or bool(condition and isinstance(condition.op, Compare))
 
 
 class Rewriter:
@@ -151,7 +142,7 @@ class Rewriter:
         results = {value for operation in match.operations for value in operation.results.values()}
         kept: set[Node] = set()
         for node in own:
-            if _checks_sizes(node) or (node.result and node.result.type == INT and self._uses[node.result] - own):
+            if checks_sizes(node) or (node.result and node.result.type == INT and self._uses[node.result] - own):
                 needed, pending = {node}, [node]
                 while pending:
                     sources = {each.node for each in used_values(pending.pop()) if each.node} & own - needed
