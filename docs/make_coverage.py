@@ -26,7 +26,8 @@ def by_home(functions):
     homes = defaultdict(list)
     for function in functions:
         home, _, name = function_source(function).rpartition(".")
-        homes[home].append(name)
+        if not str(getattr(function, "__module__", "")).startswith("sot."):  # Stand-ins, as for `np.r_`.
+            homes[home].append(name)
     return [(HEADINGS.get(home, f"`{home}`"), listed(names)) for home, names in sorted(homes.items())]
 
 

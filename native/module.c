@@ -59,6 +59,12 @@ static PyObject *load(PyObject *module, PyObject *args)
     return PyArg_ParseTuple(args, "iOO", &step.kind, &step.object, &subject) ? sot_load(&step, subject) : NULL;
 }
 
+static PyObject *field(PyObject *module, PyObject *args)
+{
+    PyObject *owner, *name;
+    return PyArg_ParseTuple(args, "OU", &owner, &name) ? sot_load_field(owner, name) : NULL;
+}
+
 static PyObject *is_writeable(PyObject *module, PyObject *args)
 {
     PyArrayObject *array;
@@ -96,6 +102,7 @@ static PyMethodDef functions[] = {
     {"trim_memory", trim_memory, METH_NOARGS},
     {"keep_failure", keep_failure, METH_VARARGS},
     {"load", load, METH_VARARGS},
+    {"field", field, METH_VARARGS},
     {"is_writeable", is_writeable, METH_VARARGS},
     {"inner_loop", inner_loop, METH_VARARGS},
     {"search_loops", search_loops, METH_VARARGS},
@@ -126,6 +133,8 @@ static int fill(PyObject *module)
 {
     const Named symbols[] = {
         SYMBOL(sot_allocate), SYMBOL(sot_retain), SYMBOL(sot_release), SYMBOL(sot_leave), SYMBOL(sot_call),
+        SYMBOL(sot_legacy_normals), SYMBOL(sot_legacy_exponentials), SYMBOL(sot_lock_stream),
+        SYMBOL(sot_unlock_stream), SYMBOL(sot_field),
         SYMBOL(sot_item), SYMBOL(sot_keep), SYMBOL(sot_conforms), SYMBOL(sot_poll), SYMBOL(sot_take_faults),
         SYMBOL(sot_scalar_fault), SYMBOL(sot_nest_fault), SYMBOL(sot_inner_loop), SYMBOL(sot_spread),
         SYMBOL(sot_run_task), SYMBOL(sot_copy_strided), SYMBOL(PyLong_AsLongLong),

@@ -137,6 +137,16 @@ Holder *sot_keep(Run *run, PyObject *object);
 int64_t sot_conforms(Run *run, PyObject *object, int64_t expected);
 int64_t sot_poll(Run *run);
 
+/* fields.c */
+PyObject *sot_load_field(PyObject *owner, PyObject *name);
+PyObject *sot_field(Run *run, PyObject *owner, int64_t name);
+
+/* draws.c */
+void sot_legacy_normals(void *state, int64_t count, double *out);
+void sot_legacy_exponentials(void *state, int64_t count, double *out);
+PyObject *sot_lock_stream(Run *run, PyObject *stream);
+void sot_unlock_stream(PyObject *lock);
+
 /* errors.c */
 #define CALLER_NAME "<library call>"
 extern PyTypeObject FailureType;

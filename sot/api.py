@@ -13,7 +13,7 @@ from sot import native
 from sot.executor import polyfills
 from sot.passes import pass_names
 from sot.report import COUNTS, Report, Stats
-from sot.translator import Translator
+from sot.translator import DECORATED, Translator
 from sot.utils.settings import ENV_PASSES
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -54,6 +54,7 @@ def wrap(target: Any, translator: Translator) -> Any:
     if not isinstance(function, FunctionType):
         function = polyfills.forwarder(function)
         function.__code__ = function.__code__.replace()  # Each code object has its own cache.
+    DECORATED.add(function)
     wrapper: Any = native.Wrapper(function, translator)
     functools.update_wrapper(wrapper, target, updated=("__dict__",) if function is target else ())
     wrapper.__sot_passes__ = " ".join(translator.passes)

@@ -9,6 +9,8 @@ import importlib
 import inspect
 import os
 import threading
+import weakref
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -32,6 +34,9 @@ from sot.utils.settings import ENV_MIN_GRAPH_SIZE, ENV_NUM_THREADS, ENV_PASSES, 
 
 BACKENDS = {"llvm": "sot.backends.llvm.engine", "numpy": "sot.backends.numpy.runner"}
 MAX_ENTRIES = 32  # For each point.
+MAX_FRUITLESS = 4  # Translations that yield no graph, for a helper or a point of re-entry.
+MAX_EVALUATED = 16  # Helpers of one name that `eval` or `exec` made, as some programs do in every iteration.
+DECORATED: weakref.WeakSet[Any] = weakref.WeakSet()
 
 # One translation at a time, and none across a fork: LLVM's own lock would stay taken in the child.
 _lock = threading.RLock()
@@ -128,6 +133,9 @@ class Translator:
         self.findings: Findings | None = None
         self.last_graph: Graph | None = None
         self._codes: dict[int, CodeState] = {}
+        self._evaluated: Counter[str] = Counter()
+        self._refusal = native.Point()
+        self._refusal.closed = True
         self._reported: dict[tuple[str, int], set[str]] = {}
 
     def reset(self) -> None:
@@ -137,6 +145,7 @@ class Translator:
                     point.discarded = point.closed = True
                     del point.tree, point.resume_code
             self.starts, self._codes, self._reported = {}, {}, {}
+            self._evaluated.clear()
 
     def _state(self, code: CodeType) -> CodeState:
         return self._codes.get(id(code)) or self._codes.setdefault(id(code), CodeState(self, code))
@@ -147,14 +156,20 @@ class Translator:
     def point(self, code: CodeType, position: int, depth: int, callee: Callee | None) -> Point:
         return self._state(code).point(position, depth, callee)
 
-    def add_start(self, function: FunctionType) -> Point:
-        start = self.starts[id(function.__code__)] = self.point(function.__code__, 0, 0, None)
+    def add_start(self, function: FunctionType) -> native.Point:
+        code = function.__code__
+        if function not in DECORATED and code.co_filename == "<string>":
+            self._evaluated[code.co_qualname] += 1
+            if self._evaluated[code.co_qualname] > MAX_EVALUATED:
+                return self._refusal  # It must not keep the code alive either.
+        start = self.starts[id(code)] = self.point(code, 0, 0, None)
         start.closed = is_skipped(function)
         return start
 
     def prepare(self, function: FunctionType, calls: list[tuple[Any, ...]]) -> None:
         """Compiles for the last of these arguments without running, and for any size that differs in the others."""
         start = self.add_start(function)
+        assert isinstance(start, Point)
         signature = inspect.signature(function, follow_wrapped=False)
         for args in calls:
             bound = signature.bind(*args)
@@ -264,6 +279,8 @@ class Translator:
         else:
             point.add(traced.guards.path_to(None))
             self._add_stops(point, traced, inlined=False)
+            is_users_entry = point.is_start and function in DECORATED
+            point.closed = not (is_users_entry or point.graphs) and point.entries >= MAX_FRUITLESS
         del point.resume_code
 
     def _add_stops(self, point: Point, traced: Trace, *, inlined: bool) -> None:

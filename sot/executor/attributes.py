@@ -114,7 +114,7 @@ def bases_of(ex: Executor, cls: type) -> tuple[type, ...]:
     return cls.__mro__
 
 
-def _written_in_class(ex: Executor, cls: type, name: str) -> bool:
+def written_in_class(ex: Executor, cls: type, name: str) -> bool:
     """Whether the trace has assigned the name in this class or a base."""
     written = (owner.origin for owner, key in ex.path.heap if key == name and issubclass(owner.cls, type))
     return any(origin and origin.value in cls.__mro__ for origin in written)
@@ -130,7 +130,7 @@ def class_attribute(ex: Executor, cls: type, name: str) -> Any:
         found = native.load(Kind.CLASS_ATTRIBUTE, name, cls)
         is_fixed = found is UNBOUND or isinstance(found, MethodDescriptorType | WrapperDescriptorType)
         return found if is_fixed else ex.inputs.read(ex.guards.constant(found))
-    if _written_in_class(ex, cls, name):
+    if written_in_class(ex, cls, name):
         held = (_own_in_class(ex, base, name) for base in cls.__mro__)
         return ex.resolve(next((each for each in held if each is not UNBOUND), UNBOUND))
     origin = _class_origin(ex, cls, name)
@@ -204,7 +204,7 @@ def _bind(ex: Executor, found: Any, receiver: Any, cls: type, resumable: bool) -
 
 
 def _own_in_instance(ex: Executor, owner: Object, name: str) -> Any:
-    if owner.origin and (owner, name) not in ex.path.heap and _written_in_class(ex, owner.cls, name):
+    if owner.origin and (owner, name) not in ex.path.heap and written_in_class(ex, owner.cls, name):
         # The guards' plain load would fall back on the class's old value.
         fields = ex.guards.load(Kind.ATTRIBUTE, owner.origin, "__dict__")
         return ex.inputs.if_present(ex.guards.load(Kind.ITEM, fields, name))

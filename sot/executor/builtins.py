@@ -352,14 +352,6 @@ def _divmod(ex: Executor, left: Any, right: Any, /) -> tuple[Any, Any]:
     return operators.apply(ex, operator.floordiv, [left, right]), operators.apply(ex, operator.mod, [left, right])
 
 
-@handles(sorted)
-def _sorted(ex: Executor, iterable: Any, /, *, reverse: Any = False) -> Any:
-    items = tuple(iteration.unpack(ex, iterable))
-    if (result := calls.fold_if_constant(ex, sorted, [items], {"reverse": reverse})) is UNBOUND:
-        raise unsupported("sorting run-time values")
-    return result
-
-
 @handles(np.errstate)
 def _errstate(ex: Executor, **modes: Any) -> ErrorState:
     muted = NO_FAULTS

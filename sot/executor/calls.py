@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import inspect
+import operator
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FunctionType, MappingProxyType, SimpleNamespace
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
 NO_KEYWORDS: Mapping[str, Any] = MappingProxyType({})
 
 _FOLDED = (np.finfo, np.iinfo, np.dtype, np.result_type, np.promote_types, np.issubdtype, np.can_cast, ord, chr)
+_RANGE_READERS = ("array", "asarray", "choice", "permutation", "delete", "setdiff1d", "tile", "repeat")
 _IMMUTABLE_OWNERS = (str, bytes, tuple, frozenset, int, float)
 
 
@@ -139,8 +141,25 @@ def _is_python_constant(value: Any) -> bool:
     return is_plain_data(value) and not isinstance(value, np.generic)
 
 
+def _ranges_as_arrays(ex: Executor, function: Any, argument: Any, place: int) -> Any:
+    """For a range that is too long to export as a list, where NumPy would only read it as an array."""
+    argument = ex.resolve(argument)
+    is_index = place == 1 and function in (operator.getitem, operator.setitem)
+    if type(argument) is tuple and is_index:
+        return tuple(_ranges_as_arrays(ex, function, part, place) for part in argument)
+    name = getattr(function, "__name__", "")
+    is_read = is_index or name == "meshgrid" or (name in _RANGE_READERS and place < 2)
+    if not (is_read and isinstance(argument, Range)):
+        return argument
+    length = iteration.range_length(ex, argument)
+    if isinstance(length, int) and length <= containers.MAX_LIST:
+        return argument
+    ex.g.require(length - 1, "NumPy takes an empty range for floats")
+    return dispatch.call(ex.g, np.arange, argument.split()[1], {})
+
+
 def call_library(ex: Executor, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] = NO_KEYWORDS) -> Any:
-    exported = [export(ex, arg) for arg in args]
+    exported = [export(ex, _ranges_as_arrays(ex, function, arg, place)) for place, arg in enumerate(args)]
     keywords = {key: export(ex, value) for key, value in kwargs.items()}
     if getattr(function, "__name__", None) == "default_rng" and len(given := [*args, *kwargs.values()]) == 1:
         seed = ex.resolve(given[0])

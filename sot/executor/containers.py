@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sot.executor import attributes, calls, realising, text
+from sot.executor import attributes, calls, fetching, iteration, realising, text
 from sot.executor.inputs import MAX_UNPACKED, is_plain_data
 from sot.executor.paths import references
-from sot.executor.values import CONTENTS, TWIN, Items, Object, RealList, Union, Unread
+from sot.executor.values import CONTENTS, TWIN, Items, ListOf, Object, RealList, Union, Unread, is_constant
 from sot.guards.records import Kind, Origin
 from sot.ir import sizes
 from sot.ir.builder import NotConstant
-from sot.ir.graph import Value, is_operand, type_of
+from sot.ir.graph import Value, type_of
 from sot.ir.sizes import Expr, Size
 from sot.ir.types import ArrayType, ScalarType, Type
 from sot.native import UNBOUND
@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 
 MAX_LIST = 256
 _MAX_INPUT_LIST = 16
+_ROW_STAND_IN = 5  # The length of a list within a list, in a trial call.
+_MAX_KEY_SETS = 8
 
 
 def is_a(value: Any, cls: type) -> bool:
@@ -50,8 +52,8 @@ def original_content(ex: Executor, owner: Object, key: Any) -> Any:
     if owner not in ex.original_lists:
         real = origin.value
         lengths = set(ex.inputs.seen(origin, "length", len(real)))
-        limit = _MAX_INPUT_LIST if real and _type_of_example(real[-1]) else MAX_UNPACKED
-        if len(real) > limit or len(lengths) > 1:
+        limit = _MAX_INPUT_LIST if real and _is_numeric(real[-1]) else MAX_UNPACKED
+        if len(real) > limit or len(lengths) > 1 or fetching.stays_real(ex, origin):
             ex.original_lists[owner] = real_input(ex, owner)
         else:
             ex.guards.add(Kind.HAS_LENGTH, None, origin.register, len(real))
@@ -63,23 +65,25 @@ def original_content(ex: Executor, owner: Object, key: Any) -> Any:
 def long_tuple_item(ex: Executor, origin: Origin, index: Size) -> Any:
     if isinstance(index, int) and -len(origin.value) <= index < len(origin.value):
         return ex.inputs.unread(ex.guards.load(Kind.ITEM, origin, index))
-    return real_item(ex, RealList(ex.inputs.real(origin), _type_of_example(origin.value[-1])), index)
+    return real_item(ex, RealList(ex.inputs.real(origin), fetching.guess_for_items(ex, origin)), index)
 
 
-def _type_of_example(item: Any) -> Any:
-    kinds = tuple(map(library.type_of_example, item)) if type(item) is tuple else ()
-    return kinds if kinds and all(kinds) else library.type_of_example(item)
+def _is_numeric(item: Any) -> bool:
+    return all(map(library.type_of_example, item if type(item) is tuple and item else [item]))
 
 
 def real_input(ex: Executor, owner: Object) -> RealList:
     assert owner.origin
-    real = owner.origin.value
-    return RealList(ex.inputs.real(owner.origin), _type_of_example(real[-1]) if real else None)
+    return RealList(ex.inputs.real(owner.origin), fetching.guess_for_items(ex, owner.origin))
 
 
 def content(ex: Executor, owner: Object, key: Any) -> Any:
+    if (owner, TWIN) in ex.path.heap:
+        ex.fetches.cached.add((owner.cls, key))
     if (owner, key) in ex.path.heap:
         return ex.path.heap[owner, key]
+    if fetching.is_in_place(ex, owner):
+        return fetching.list_contents(ex, owner) if owner.cls is list else fetching.load_field(ex, owner, key)
     if not owner.origin:
         return UNBOUND
     ex.inputs.note_access(owner, key, writes=False)
@@ -105,21 +109,13 @@ def new_list(ex: Executor, items: Iterable[Any]) -> Object:
     return with_contents(ex, list, Items(tuple(items)))
 
 
-def item_type(ex: Executor, item: Any) -> Any:
-    """A type, a tuple of types, or None."""
-    item = ex.inputs.read(item.origin) if isinstance(item, Unread) else item
-    if type(item) is tuple:
-        kinds = tuple(item_type(ex, part) for part in item)
-        return kinds if kinds and all(kinds) else None
-    return type_of(item) if is_operand(item) else None
-
-
-def as_one_type(kind: Type | tuple[Any, ...] | None) -> Type | None:
+def as_one_type(guess: Any) -> Type | None:
     """What NumPy would take an item for."""
-    if not isinstance(kind, tuple):
-        return kind
-    parts = [part for part in map(as_one_type, kind) if isinstance(part, ScalarType | ArrayType)]
-    if len(parts) < len(kind):
+    if not isinstance(guess, tuple | ListOf):
+        return guess if isinstance(guess, ScalarType | ArrayType) else None
+    guesses = guess if isinstance(guess, tuple) else (guess.item,) * _ROW_STAND_IN
+    parts = [part for part in map(as_one_type, guesses) if isinstance(part, ScalarType | ArrayType)]
+    if len(parts) < len(guesses):
         return None
     inner = parts[0].shape if isinstance(parts[0], ArrayType) else ()
     return ArrayType.dense(np.result_type(*(part.dtype for part in parts)), (len(parts), *inner))
@@ -133,7 +129,7 @@ def make_real(ex: Executor, contents: Items | RealList) -> RealList:
     """For paths that meet, when it is too late to fork or to change the heap."""
     for each in references([contents], {}) if isinstance(contents, Items) and contents.is_modified else ():
         value = each.origin.value if isinstance(each, Unread) else None
-        is_shared = isinstance(each, Object) and (each.cls is list or not each.origin)
+        is_shared = type(each) is Object and (each.cls is list or not each.origin)
         if is_shared or isinstance(each, Union) or type(value) is list:
             raise BreakGraphError(
                 Reason.UNSUPPORTED_VALUE, "a list of varying length holds shared objects, or values of varying type"
@@ -163,11 +159,18 @@ def _check_order(ex: Executor, owner: Object, key: Any) -> None:
 
 def store_field(ex: Executor, owner: Object, key: Any, value: Any) -> None:
     """Sets an attribute of an instance or an item of a dict."""
+    if fetching.is_in_place(ex, owner):
+        fetching.store_field(ex, owner, key, value)
+        return
     _check_order(ex, owner, key)
     if owner.origin:
         ex.inputs.note_access(owner, key, writes=True)
     realising.write_through(ex, owner, key, value)
     ex.store(owner, key, value)
+
+
+def is_real(ex: Executor, owner: Object) -> bool:
+    return isinstance(content(ex, owner, CONTENTS), RealList)
 
 
 def known_items(ex: Executor, owner: Object) -> list[Any]:
@@ -218,23 +221,7 @@ def sequence_item(ex: Executor, items: Sequence[Any], index: Any) -> Any:
 
 
 def real_item(ex: Executor, contents: RealList, position: Size) -> Any:
-    if contents.item is None or ex.failed_guesses() > 1:
-        raise BreakGraphError(
-            Reason.DATA_DEPENDENT, "the items of a long or growing list are not alike numbers or arrays"
-        )
-    return _unboxed(ex, contents.value, position, contents.item)
-
-
-def _unboxed(ex: Executor, sequence: Value, position: Size, kind: Any) -> Any:
-    if isinstance(kind, tuple):
-        row = library.unbox_object(ex.g, [sequence, position], tuple)
-        is_alike = ex.g.compare(library.length(ex.g, row), "==", len(kind))
-        ex.g.check(is_alike, "an item has another length", speculative=True)
-        return tuple(_unboxed(ex, row, place, part) for place, part in enumerate(kind))
-    shape: list[Size | None] = []
-    if isinstance(kind, ArrayType) and not ex.failed_guesses():
-        shape = [size if isinstance(size, int) else None for size in kind.shape]
-    return library.unbox(ex.g, [sequence, position], kind, shape)
+    return fetching.unbox(ex, [contents.value, position], contents.item)
 
 
 def list_item(ex: Executor, owner: Object, index: Any) -> Any:
@@ -243,10 +230,13 @@ def list_item(ex: Executor, owner: Object, index: Any) -> Any:
         try:
             found = sequence_item(ex, contents.values, index)
         except NotConstant as error:
-            if contents.is_modified or not owner.origin or len(set(map(type, owner.origin.value))) > 1:
+            if len({attributes.class_of(ex, each) for each in contents.values}) > 1:
                 raise
             ex.request_unrolling(error.size)
-            contents = real_input(ex, owner)
+            if owner.origin:
+                fetching.keep_real_if_alike(ex, owner.origin)
+                raise
+            contents = realising.keep_real(ex, owner)
         else:
             return new_list(ex, found) if isinstance(index, slice) else found
     if isinstance(index, slice):
@@ -255,10 +245,23 @@ def list_item(ex: Executor, owner: Object, index: Any) -> Any:
     return real_item(ex, contents, as_size(ex.g, index))
 
 
+def _set_slice(ex: Executor, owner: Object, index: slice, source: Any) -> None:
+    if is_a(source, list) and is_real(ex, source):
+        realising.change_real(ex, owner, operator.setitem, index, source)
+        return
+    new = tuple(iteration.unpack(ex, source))
+    if is_real(ex, owner) or not is_constant(index):
+        realising.change_real(ex, owner, operator.setitem, index, new, item=ex.resolve(new[-1]) if new else None)
+    else:
+        calls.fold(operator.setitem, [items := known_items(ex, owner), index, new])
+        set_items(ex, owner, items)
+
+
 def set_list_item(ex: Executor, owner: Object, index: Any, value: Any) -> None:
     index = calls.export(ex, index)
     if isinstance(index, slice):
-        raise unsupported("assigning to a slice of a list")
+        _set_slice(ex, owner, index, ex.resolve(value))
+        return
     position = as_size(ex.g, index)
     if isinstance(content(ex, owner, CONTENTS), Items):
         if sizes.hint(position) is not None:
@@ -291,6 +294,9 @@ def dict_value(ex: Executor, owner: Object, key: Any) -> Any:
 
 
 def set_dict_value(ex: Executor, owner: Object, key: Any, value: Any) -> None:
+    if fetching.takes_any_key(ex, owner, key):
+        fetching.store_any(ex, owner, key, value)
+        return
     key = constant_key(ex, key)
     if (owner, key) in ex.inputs.deleted:
         raise unsupported("a key is put back, which moves it to the end of its dict")
@@ -304,8 +310,13 @@ def _is_guardable(key: Any) -> bool:
 def dict_items(ex: Executor, owner: Any) -> dict[Any, Any]:
     if not is_a(owner, dict):
         raise BreakGraphError(Reason.UNSUPPORTED_VALUE, f"{attributes.describe(ex, owner)} is not a plain dict")
+    if fetching.is_in_place(ex, owner):
+        raise BreakGraphError(Reason.DATA_DEPENDENT, "the keys of a dict are only known at run time")
     keys = tuple(owner.origin.value) if owner.origin else ()
     if owner.origin:
+        key_sets = len(set(ex.inputs.seen(owner.origin, "keys", hash(tuple(filter(_is_guardable, keys))))))
+        if key_sets > (_MAX_KEY_SETS if all(type(key) is str for key in keys) else 2):
+            fetching.keep_real(ex, owner.origin)
         if len(keys) > MAX_LIST or not all(map(_is_guardable, keys)):
             raise unsupported("the dict is large, or its keys are not strings, ints or enum members")
         ex.guards.add(Kind.HAS_KEYS, keys, owner.origin.register)
@@ -315,11 +326,15 @@ def dict_items(ex: Executor, owner: Any) -> dict[Any, Any]:
 
 
 def delete_item(ex: Executor, owner: Any, key: Any) -> None:
-    if is_a(owner, list):
+    if is_a(owner, list) and is_real(ex, owner):
+        realising.change_real(ex, owner, operator.delitem, calls.export(ex, key))
+    elif is_a(owner, list):
         items = known_items(ex, owner)
         calls.fold(operator.delitem, [items, constant_index(ex, key)])
         set_items(ex, owner, items)
-    elif is_a(owner, dict) and realising.twin_of(ex, owner) is UNBOUND:
+    elif is_a(owner, dict) and fetching.takes_any_key(ex, owner, key):
+        fetching.change(ex, owner, operator.delitem, key)
+    elif is_a(owner, dict) and realising.twin_of(ex, owner) is UNBOUND and not fetching.is_in_place(ex, owner):
         if dict_value(ex, owner, key) is UNBOUND:
             raise raises("the key is missing")
         slot = (owner, constant_key(ex, key))
@@ -339,6 +354,6 @@ def new_set(ex: Executor, members: Iterable[Any]) -> Object:
 
 def set_members(ex: Executor, owner: Object) -> tuple[Any, ...]:
     if owner.origin:
-        raise BreakGraphError(Reason.UNSUPPORTED_VALUE, f"{attributes.describe(ex, owner)} is not traced")
+        raise BreakGraphError(Reason.UNSUPPORTED_VALUE, f"the members of {attributes.describe(ex, owner)}")
     members: tuple[Any, ...] = tuple(constant_key(ex, each) for each in ex.resolve(content(ex, owner, CONTENTS)))
     return members

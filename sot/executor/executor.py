@@ -15,6 +15,7 @@ from typing import Any, TypeAlias
 
 from sot.executor import loops, merging, opcodes
 from sot.executor.exits import Rebuilder, Sites
+from sot.executor.fetching import Fetches
 from sot.executor.forms import Form
 from sot.executor.inputs import History, Inputs
 from sot.executor.paths import RETURNED, Checkpoint, Fork, Frame, Path, references
@@ -90,6 +91,7 @@ class Executor:
         self.departures: dict[Snapshot, Departure] = {}
         self.original_lists: dict[Object, Items | RealList] = {}
         self.written_objects: set[Object] = set()
+        self.fetches = Fetches()
         self.captures_control_flow = ENV_WITH_CONTROL_FLOW.get()
         self.has_dated_iterators = False
         self.is_last_step = True
@@ -118,11 +120,11 @@ class Executor:
         places = (frame.location for frame in (current, *reversed(self.callers)))
         return next((place for place in places if place.namespace.get("__name__") != POLYFILLS), current.location)
 
-    def _site(self) -> Site:
+    def current_site(self) -> Site:
         return (*((id(frame.flow), frame.position) for frame in self.callers), (id(self.flow), self.path.position))
 
     def failed_guesses(self) -> int:
-        return self._failures.get(self._site(), 0)
+        return self._failures.get(self.current_site(), 0)
 
     def note_effect(self) -> None:
         if self.activation.is_atomic:
@@ -137,7 +139,7 @@ class Executor:
             checkpoint.snapshot = rebuilder.continuing(checkpoint.frames, interpret=True)
         if not speculative:
             return checkpoint.snapshot
-        site, failures, known = self._site(), self._failures, self.failed_guesses()
+        site, failures, known = self.current_site(), self._failures, self.failed_guesses()
 
         def give_up_guess(program: Any) -> None:
             failures[site] = known + 1

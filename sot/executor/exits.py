@@ -18,6 +18,7 @@ from sot.executor.values import (
     Cursor,
     Deferred,
     ErrorState,
+    Fetched,
     Function,
     Generator,
     Items,
@@ -226,6 +227,8 @@ class Rebuilder:
                 return self._call(slice if isinstance(value, slice) else range, value.start, value.stop, value.step)
             case Union():
                 return self._select(value)
+            case Fetched():
+                return Boxed(value.real)
             case Object():
                 return self._new_object(value)
             case Function():

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from sot.executor import containers
+from sot.executor import containers, fetching
 from sot.executor.values import Cursor, Items, RealList, Union, Unread, Zipped, children, split, unsplit
 from sot.ir import sizes
 from sot.ir.graph import Operand, Value, is_array, is_operand, operand_key, type_of, values_in
@@ -227,7 +227,9 @@ class Joiner:
             case _, other:
                 self.made_list_grow |= isinstance(form, Parts) and isinstance(other, Parts)
                 first, second = self._growing(form), self._growing(other)
-                return Growing(first.item or second.item, first.known if first.known is second.known else None)
+                return Growing(
+                    fetching.better_guess(first.item, second.item), first.known if first.known is second.known else None
+                )
         raise AssertionError(form)
 
     def _growing(self, form: Form) -> Growing:
@@ -235,7 +237,7 @@ class Joiner:
             return form
         assert isinstance(form, Parts)
         origin, last = form.kind[1], form.parts[-1] if form.parts else None
-        item = containers.item_type(self.ex, last.value) if isinstance(last, Same) else None
+        item = fetching.guess_for(self.ex, last.value) if isinstance(last, Same) else None
         return Growing(item, origin and self.ex.inputs.real(origin))
 
     def instantiate(self, form: Form, parameters: list[Value], name: str) -> Any:

@@ -26,5 +26,8 @@ def handles(*functions: Any) -> Callable[[H], H]:
 
 
 def find(function: Any) -> Callable[..., Any] | None:
-    """A code object in the table stands for all the functions that share it."""
-    return HANDLERS.get(function) or (HANDLERS.get(function.__code__) if type(function) is FunctionType else None)
+    """A code object in the table stands for all the functions that share it, and a string for the one of that name."""
+    if type(function) is not FunctionType or function in HANDLERS:
+        return HANDLERS.get(function)
+    code = function.__code__
+    return HANDLERS.get(code) or HANDLERS.get(f"{function.__globals__.get('__name__')}.{code.co_qualname}")

@@ -124,6 +124,17 @@ class Inputs:
         self._observed[key] = (*self._history.get(key, ()), value)
         return self._observed[key]
 
+    def add_note(self, *note: Any) -> None:
+        """Unlike what is `seen`, it outlasts a trace that is abandoned."""
+        self._history["note", *note] = ()
+
+    def has_note(self, *note: Any) -> bool:
+        return ("note", *note) in self._history
+
+    def accesses(self) -> list[tuple[Object, Any, bool]]:
+        """The fields of inputs that the trace has used, and whether it has written them."""
+        return [(owner, key, writes) for key, owners in self._accesses.items() for owner, writes in owners.items()]
+
     def commit_history(self) -> None:
         self._history.update(self._observed)
 

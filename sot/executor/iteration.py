@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sot.executor import attributes, calls, containers, operators, polyfills
+from sot.executor import attributes, calls, containers, fetching, operators, polyfills
 from sot.executor.handlers import handles
 from sot.executor.paths import contents_by_object, references
 from sot.executor.values import (
@@ -24,14 +24,13 @@ from sot.executor.values import (
     NamedTuple,
     Object,
     Range,
-    RealList,
     Zipped,
 )
 from sot.executor.walks import DictWalk, Grid, item_of_view
 from sot.ir import sizes
 from sot.ir.graph import Value, is_array
 from sot.ir.sizes import Expr, Size
-from sot.ops import indexing, library, numbers
+from sot.ops import indexing, numbers
 from sot.ops.arguments import as_size
 from sot.utils.errors import BreakGraphError, Reason, raises, unsupported
 
@@ -201,6 +200,14 @@ def needs_constant_position(ex: Executor, cursor: Cursor | Zipped) -> bool:
     )
 
 
+def fetch_alike_items(ex: Executor, cursor: Any) -> None:
+    """Starts the trace again if the loop walks an input list whose items could be fetched one by one."""
+    for each in _cursors(cursor):
+        contents = _list_contents(ex, each)
+        if isinstance(contents, Items) and contents.origin:
+            fetching.keep_real_if_alike(ex, contents.origin)
+
+
 def is_open_ended(ex: Executor, cursor: Cursor | Zipped) -> bool:
     """Whether it walks a list whose length is only known at run time."""
     return not all(isinstance(_list_contents(ex, each), Items | None) for each in _cursors(cursor))
@@ -258,9 +265,7 @@ def current(ex: Executor, cursor: Cursor | Zipped) -> Any:
     if walk := _walk(ex, cursor, Grid):
         return _grid_point(ex, [ex.resolve(axis) for axis in walk[0]], index)
     if containers.is_a(cursor.source, tuple):
-        origin = cursor.source.origin
-        items = RealList(ex.inputs.real(origin), library.type_of_example(origin.value[-1]))
-        return containers.real_item(ex, items, index)
+        return containers.real_item(ex, containers.real_input(ex, cursor.source), index)
     return operators.getitem(ex, cursor.source, index)
 
 

@@ -10,7 +10,7 @@ from sot.executor.containers import MAX_LIST
 from sot.executor.forms import Array, Either, Form, Parameter, Parts, Same
 from sot.executor.inputs import MAX_UNPACKED
 from sot.executor.merging import Meeting
-from sot.executor.paths import Fork, Path
+from sot.executor.paths import Fork, Path, Retrace
 from sot.executor.values import Cursor, Unread, Zipped
 from sot.frontend.instructions import Action
 from sot.ir import sizes
@@ -40,13 +40,15 @@ class Capture:
 
     trips: int | None
     own_values: set[Value] = field(default_factory=set)
+    may_unroll: bool = True
 
     @property
     def can_unroll(self) -> bool:
-        return self.trips is not None and self.trips <= MAX_UNPACKED
+        return self.may_unroll and self.trips is not None and self.trips <= MAX_UNPACKED
 
     def is_short(self, steps_per_trip: int) -> bool:
-        return self.trips is not None and self.trips <= _SHORT_TRIPS and self.trips * steps_per_trip <= _SHORT_STEPS
+        trips = self.trips or 0
+        return self.can_unroll and trips <= _SHORT_TRIPS and trips * steps_per_trip <= _SHORT_STEPS
 
 
 class Unroll(Exception):
@@ -54,15 +56,8 @@ class Unroll(Exception):
         self.capture = capture
 
 
-class Retrace(Exception):
-    """Loops were found too long to unroll, so the trace starts again."""
-
-
 def trace_loop(ex: Executor, path: Path, *, may_peel: bool = True) -> Outcome:
     ex.park(path)
-    if path.position in ex.flow.too_long_to_unroll and _can_be_stepped(ex):
-        ex.break_graph(BreakGraphError(Reason.LONG_UNROLLING, "unrolling this loop would take too long to compile"))
-        return [], []
     cursor = None
     if ex.flow.instructions[path.position].action is Action.FOR_ITER:
         top = path.stack[-1]
@@ -77,6 +72,12 @@ def trace_loop(ex: Executor, path: Path, *, may_peel: bool = True) -> Outcome:
         return _trace_once(ex, path, None)  # The loop's first instruction meets it again.
     capture = Capture(remaining if isinstance(remaining, int) else None)
     is_unrolled = cursor is not None and iteration.needs_constant_position(ex, cursor)
+    if path.position in ex.flow.too_long_to_unroll and _can_be_stepped(ex):
+        capture.may_unroll = False
+        if is_unrolled:
+            iteration.fetch_alike_items(ex, cursor)
+            ex.break_graph(BreakGraphError(Reason.LONG_UNROLLING, "unrolling this loop would take too long to compile"))
+            return [], []
     if capture.trips is not None and (is_unrolled or capture.trips <= 1):
         return _unroll(ex, path, capture.trips)
 

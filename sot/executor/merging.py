@@ -75,7 +75,7 @@ class Meeting:
         packed = set()
 
         def pack(value: Any) -> Any:
-            if not isinstance(value, Object) or value.origin or counts[value] > 1:
+            if type(value) is not Object or value.origin or counts[value] > 1:
                 return _map_parts(value, pack)
             packed.add(value)
             own = contents.get(value, {})
@@ -192,7 +192,7 @@ def lookalike_union(path: Path) -> Union | None:
     """A union of new objects that could not be told apart once they are packed."""
     for value in (*path.variables, *path.stack):
         if isinstance(value, Union) and value not in path.narrowed:
-            made = [each for each in value.alternatives if isinstance(each, Object) and not each.origin]
+            made = [each for each in value.alternatives if type(each) is Object and not each.origin]
             if len({(each.cls, *(key for owner, key in path.heap if owner is each)) for each in made}) < len(made):
                 return value
     return None

@@ -11,7 +11,18 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from sot.executor import attributes, builtins, calls, containers, generators, iteration, methods, operators, text
+from sot.executor import (
+    assertions,
+    attributes,
+    builtins,
+    calls,
+    containers,
+    generators,
+    iteration,
+    methods,
+    operators,
+    text,
+)
 from sot.executor.inputs import is_plain_data
 from sot.executor.paths import RETURNED
 from sot.executor.values import CONTENTS, Cursor, Deferred, Function, Method, Object, Super, Suspended, Unread, Zipped
@@ -462,4 +473,4 @@ def refuse(ex: Executor, name: str) -> None:
 
 
 assert HANDLERS.keys() == set(Action)
-__all__ = ["HANDLERS", "builtins", "methods"]  # Importing the last two registers their handlers.
+__all__ = ["HANDLERS", "assertions", "builtins", "methods"]  # Importing the modules registers their handlers.

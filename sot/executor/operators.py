@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sot.executor import attributes, calls, containers, iteration, polyfills, temporaries, text
+from sot.executor import attributes, calls, containers, fetching, iteration, polyfills, realising, temporaries, text
 from sot.executor.values import (
     CONTENTS,
     DICT_VIEWS,
@@ -19,6 +19,7 @@ from sot.executor.values import (
     NamedTuple,
     Object,
     Range,
+    RealList,
     Symbolic,
     Text,
     Union,
@@ -31,7 +32,7 @@ from sot.ir.graph import Value, is_array, is_operand, type_of
 from sot.ir.sizes import Size
 from sot.ir.types import BOOL
 from sot.native import UNBOUND
-from sot.ops import casts, indexing, library, numbers
+from sot.ops import casts, indexing, joining, library, numbers
 from sot.ops.arguments import as_size, is_integer, is_number, is_python_number
 from sot.ops.dispatch import IN_PLACE
 from sot.ops.ufuncs import OPERATORS
@@ -56,6 +57,10 @@ def _unsupported_operands(ex: Executor, name: str, operands: Sequence[Any]) -> B
 
 def _is_users(value: Any) -> bool:
     return isinstance(value, Object | NamedTuple) and value.cls not in (list, dict, set, CellType)
+
+
+def _is_given_set(value: Any) -> bool:
+    return containers.is_a(value, set) and value.origin is not None
 
 
 def _kind_for_equality(ex: Executor, value: Any) -> type | None:
@@ -116,14 +121,14 @@ def _is_sequence(value: Any) -> bool:
     return type(value) is tuple or containers.is_a(value, list)
 
 
-def _require_reflexive(ex: Executor, items: Sequence[Any]) -> None:
+def require_reflexive(ex: Executor, items: Sequence[Any]) -> None:
     """Containers compare by identity first, which differs from == for NaN, arrays and objects."""
     for each in items:
         if issubclass(attributes.class_of(ex, each), (int, str, np.integer, type(None), type)):
             continue
         item = ex.resolve(each)
         if type(item) is tuple:
-            _require_reflexive(ex, item)
+            require_reflexive(ex, item)
         elif is_number(item):
             ex.g.check(truth(ex, apply(ex, operator.eq, [item, item])), "NaN is compared by identity")
         elif not is_constant(item):
@@ -141,22 +146,23 @@ def _on_sequences(ex: Executor, function: Any, left: Any, right: Any) -> Any:
     alike = _is_sequence(left) and _is_sequence(right) and is_list == containers.is_a(right, list)
     if plain in (operator.eq, operator.ne):
         if alike:
-            _require_reflexive(ex, iteration.unpack(ex, left))
+            require_reflexive(ex, iteration.unpack(ex, left))
         equal = alike and calls.call(ex, calls.polyfill(ex, polyfills.sequences_equal), [left, right])
         return equal if plain is operator.eq else numbers.negate(ex.g, equal)
+    if plain is operator.add and alike and is_list and any(containers.is_real(ex, each) for each in (left, right)):
+        joined = calls.call(ex, list, [left])
+        realising.keep_real(ex, joined)
+        with ex.g.initialising():
+            calls.call(ex, list.extend, [joined, right])
+        return joined
     if plain is operator.add and alike:
         items = iteration.unpack(ex, left) + iteration.unpack(ex, right)
     elif function is operator.mul and is_integer(right):
         items, right = iteration.unpack(ex, left), as_size(ex.g, right)
-        if (
-            is_list
-            and len(items) == 1
-            and is_number(item := ex.resolve(items[0]))
-            and not (isinstance(right, int) and right <= _MAX_REPEATS)
-        ):
-            return calls.import_(
-                ex, library.GrowingList(library.call_returning_list(ex.g, operator.mul, [item], right), type_of(item))
-            )
+        is_long = is_list and len(items) == 1 and not (isinstance(right, int) and right <= _MAX_REPEATS)
+        if is_long and (is_operand(item := ex.resolve(items[0])) or item is None):
+            repeated = library.call_returning_list(ex.g, operator.mul, [item], right)
+            return containers.with_contents(ex, list, RealList(repeated, fetching.guess_for(ex, item)))
         count = ex.g.constant(right, "the number of repeats")
         if count * len(items) > containers.MAX_LIST:
             raise unsupported("too many items to follow one by one")
@@ -228,6 +234,8 @@ def length(ex: Executor, value: Any) -> Size:
             return len(origin.value)
         case Object() if value.cls is list:
             return containers.list_length(ex, value)
+        case Object() if value.cls in (dict, set) and (fetching.is_in_place(ex, value) or _is_given_set(value)):
+            return fetching.length(ex, value)
         case Object() if value.cls in (dict, set):
             return len(containers.dict_items(ex, value) if value.cls is dict else containers.set_members(ex, value))
     raise _unsupported_operands(ex, "len", [value])
@@ -284,6 +292,8 @@ def identical(ex: Executor, first: Any, second: Any) -> Value | bool:
         return first is second
     if cls is bool:
         return truth(ex, apply(ex, operator.eq, [first, second]))
+    if isinstance(first, Object) and isinstance(second, Object):
+        return fetching.are_same(ex, first, second)
     if isinstance(first, Object | Function) and isinstance(second, Object | Function):
         return bool(first.origin and second.origin and ex.guards.check_whether_same(first.origin, second.origin))
     if is_array(first) and is_array(second) and _is_distinct_array(ex, first, second):
@@ -303,8 +313,13 @@ def contains(ex: Executor, item: Any, container: Any) -> Any:
         return merged_truth(ex, calls.call(ex, method, [item]))
     if isinstance(container, Deferred) and container.function is dict.keys:
         container = ex.resolve(container.args[0])
-    if containers.is_a(container, dict):
+    is_dict = containers.is_a(container, dict)
+    if fetching.takes_any_key(ex, container, item) if is_dict else _is_given_set(container):
+        return fetching.contains(ex, container, item)
+    if is_dict:
         return containers.dict_value(ex, container, item) is not UNBOUND
+    if containers.is_a(container, list) and containers.is_real(ex, container):
+        return calls.call(ex, list.__contains__, [container, item])
     if isinstance(container, Range) and container.step == 1 and is_integer(item := ex.resolve(item)):
         return calls.call(ex, calls.polyfill(ex, polyfills.is_between), [item, container.start, container.stop])
     if isinstance(container, frozenset) or containers.is_a(container, set):
@@ -319,7 +334,7 @@ def contains(ex: Executor, item: Any, container: Any) -> Any:
     if not is_followed:
         raise _unsupported_operands(ex, "in", [container])
     if not (is_constant(container) and all(each == each for each in container)):
-        _require_reflexive(ex, [item])
+        require_reflexive(ex, [item])
     return calls.call(ex, calls.polyfill(ex, polyfills.contains), [item, container])
 
 
@@ -339,6 +354,11 @@ def getitem(ex: Executor, container: Any, key: Any, *, resumable: bool = False) 
             return containers.long_tuple_item(ex, origin, as_size(ex.g, ex.resolve(key)))
         case Object() if container.cls is list:
             return containers.list_item(ex, container, key)
+        case Object() if container.cls is dict and fetching.takes_any_key(ex, container, key):
+            return fetching.load_any(ex, container, key)
+        case Object(origin=origin) if origin and (join := joining.by_index_object(origin.value)):
+            ex.guards.check_whether_is(origin, origin.value)
+            return calls.call_library(ex, join, key if type(key := ex.resolve(key)) is tuple else [key])
         case Object() if container.cls is dict:
             if (value := containers.dict_value(ex, container, key)) is UNBOUND:
                 raise raises("the key is missing")

@@ -26,6 +26,10 @@ class Fork(Exception):
         self.union = union
 
 
+class Retrace(Exception):
+    """The trace has learnt something that it should have known from the start."""
+
+
 @dataclass(frozen=True, slots=True)
 class Frame:
     function: Function

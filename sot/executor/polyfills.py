@@ -87,6 +87,10 @@ def contains(item: Any, items: Iterable[Any]) -> bool:
     return False
 
 
+def item_or(mapping: dict[Any, Any], key: Any, default: Any) -> Any:
+    return mapping[key] if key in mapping else default  # noqa: SIM401 - this stands for get.
+
+
 def is_between(item: int, start: int, stop: int) -> bool:
     return bool(start <= item < stop)
 

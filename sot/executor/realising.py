@@ -11,9 +11,9 @@ import operator
 from types import CellType
 from typing import TYPE_CHECKING, Any
 
-from sot.executor import attributes, containers, merging
+from sot.executor import attributes, containers, fetching, merging
 from sot.executor.paths import contents_by_object, references
-from sot.executor.values import CONTENTS, TWIN, Items, NamedTuple, Object, RealList, Text
+from sot.executor.values import CONTENTS, TWIN, Fetched, Items, NamedTuple, Object, RealList, Text
 from sot.ir.graph import Value, is_operand
 from sot.native import UNBOUND
 from sot.ops import library
@@ -44,23 +44,27 @@ def _made_now(ex: Executor, cls: type, fields: dict[Any, Any]) -> Value:
     if TWIN in bound:
         twin: Value = ex.resolve(bound[TWIN])
         return twin
-    return library.call_returning_list(ex.g, dict if cls is dict else _maker(cls), _storable(ex, tuple(bound.items())))
+    return library.call_returning_list(ex.g, dict if cls is dict else _maker(cls), storable(ex, tuple(bound.items())))
 
 
-def _storable(ex: Executor, item: Any) -> Any:
+def storable(ex: Executor, item: Any) -> Any:
     """What can be put in a real list. New objects in it become real, and are changed in place from then on."""
     item = ex.resolve(item)
     match item:
         case tuple():
-            return tuple(_storable(ex, part) for part in item)
+            return tuple(storable(ex, part) for part in item)
+        case slice():
+            return slice(*storable(ex, (item.start, item.stop, item.step)))
         case NamedTuple():
-            return library.call_returning_list(ex.g, _maker(item.cls), _storable(ex, item.items))
+            return library.call_returning_list(ex.g, _maker(item.cls), storable(ex, item.items))
         case Text():
-            return library.call_returning_list(ex.g, item.function, *_storable(ex, item.args))
+            return library.call_returning_list(ex.g, item.function, *storable(ex, item.args))
         case merging.Packed():
             return _made_now(ex, item.cls, dict(zip(item.keys, item.values, strict=True)))
+        case Fetched():
+            return item.real
         case Object() if item.cls is list:
-            return _keep_real(ex, item).value
+            return keep_real(ex, item).value
         case Object(origin=origin) if origin:
             return ex.inputs.real(origin)
         case Object():
@@ -82,17 +86,19 @@ def _check_acyclic(ex: Executor, owner: Object) -> None:
 def as_real(ex: Executor, contents: Items | RealList) -> RealList:
     if isinstance(contents, RealList):
         return contents
-    item = containers.item_type(ex, contents.values[-1]) if contents.values else None
+    item = fetching.guess_for(ex, contents.values[-1]) if contents.values else None
     if contents.origin is None:
-        return RealList(library.call_returning_list(ex.g, list, _storable(ex, contents.values)), item)
+        return RealList(library.call_returning_list(ex.g, list, storable(ex, contents.values)), item)
     real = ex.inputs.real(contents.origin)
     if contents.is_modified:
-        library.call_on_list(ex.g, operator.setitem, real, slice(None), _storable(ex, contents.values))
+        library.call_on_list(ex.g, operator.setitem, real, slice(None), storable(ex, contents.values))
     return RealList(real, item)
 
 
-def _keep_real(ex: Executor, owner: Object) -> RealList:
+def keep_real(ex: Executor, owner: Object) -> RealList:
     """From here on the list is changed in place."""
+    if isinstance(owner, Fetched):
+        return fetching.list_contents(ex, owner)
     if owner.origin and (owner, CONTENTS) not in ex.path.heap and owner not in ex.original_lists:
         ex.original_lists[owner] = containers.real_input(ex, owner)
     _check_acyclic(ex, owner)
@@ -102,10 +108,19 @@ def _keep_real(ex: Executor, owner: Object) -> RealList:
 
 
 def change_real(ex: Executor, owner: Object, function: Any, *arguments: Any, item: Any = None) -> None:
-    stored = _storable(ex, arguments)
-    contents = _keep_real(ex, owner)
+    guess, stored = fetching.guess_for(ex, item) if item is not None else None, storable(ex, arguments)
+    contents = keep_real(ex, owner)
     library.call_on_list(ex.g, function, contents.value, *stored)
-    ex.store(owner, CONTENTS, RealList(contents.value, containers.item_type(ex, item) or contents.item))
+    if isinstance(owner, Fetched):
+        fetching.note_write(ex, owner, CONTENTS, guess)
+    else:
+        ex.store(owner, CONTENTS, RealList(contents.value, fetching.better_guess(guess, contents.item)))
+
+
+def fields_if_new(ex: Executor, value: Any) -> dict[Any, Any] | None:
+    if isinstance(value, merging.Packed):
+        return dict(zip(value.keys, value.values, strict=True))
+    return containers.fields_of(ex, value) if isinstance(value, Object) else None
 
 
 def twin_of(ex: Executor, owner: Object) -> Any:
@@ -115,4 +130,4 @@ def twin_of(ex: Executor, owner: Object) -> Any:
 def write_through(ex: Executor, owner: Object, key: Any, value: Any) -> None:
     if (twin := twin_of(ex, owner)) is not UNBOUND:
         store = operator.setitem if owner.cls is dict else object.__setattr__
-        library.call_on_list(ex.g, store, twin, *_storable(ex, (key, value)))
+        library.call_on_list(ex.g, store, twin, *storable(ex, (key, value)))

@@ -8,6 +8,8 @@ import sys
 import sysconfig
 from types import FunctionType
 
+from sot import native
+
 _LIBRARIES = {
     "sot", "numpy", "scipy", "pandas", "matplotlib", "sklearn", "xarray", "dask", "numba", "llvmlite", "jax", "torch",
     "tensorflow", "sympy", "PIL", "h5py", "tqdm", "rich", "IPython", "_pytest", "hypothesis", "bytecode", "cffi",
@@ -31,6 +33,7 @@ def is_skipped(function: FunctionType) -> bool:
     return (
         package in _LIBRARIES
         or is_ignored
+        or function.__code__.co_name == native.CALLER_NAME
         or KEEP_IN_PYTHON in vars(function)
         or bool(function.__code__.co_flags & _SUSPENDS)
     )

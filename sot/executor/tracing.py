@@ -11,8 +11,9 @@ from typing import Any
 from sot import native
 from sot.executor.executor import Departure, Executor, Site
 from sot.executor.exits import Sites
+from sot.executor.fetching import guard_against_aliases
 from sot.executor.inputs import History
-from sot.executor.loops import Retrace
+from sot.executor.paths import Retrace
 from sot.executor.values import Function
 from sot.frontend.flow import Flow
 from sot.guards.records import GuardSet, Kind
@@ -100,6 +101,7 @@ def _trace_with(ex: Executor, flow: Flow, position: int) -> Trace:
         Function(flow.code, root, root if position == 0 else None), position, values[:count], values[count:]
     )
 
+    guard_against_aliases(ex)
     graph = Graph(flow.code.co_name, list(ex.inputs.values), list(ex.g.preconditions), structure(entry))
     rewrites = optimize(graph, _TracedFrame(ex))
     ex.inputs.guard_distinct(ex.written_objects)

@@ -70,12 +70,21 @@ class Generator(Symbolic):
 class Composite(Symbolic):
     """An immutable value whose fields, after the first `static` ones, are values in turn."""
 
-    __slots__: tuple[str, ...] = ()
+    __slots__ = ()
+    __match_args__: ClassVar[tuple[str, ...]]
     static: ClassVar[int] = 0
 
     def split(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-        parts = tuple([getattr(self, name) for name in self.__slots__])
+        parts = tuple([getattr(self, name) for name in self.__match_args__])
         return (type(self), *parts[: self.static]), parts[self.static :]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Fetched(Object, Composite):
+    """An instance, list or dict that the graph has found inside another. The heap holds nothing of it."""
+
+    static = 2
+    real: Any = None
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -181,7 +190,14 @@ class RealList(Symbolic):
     """The contents of a list that exists while the graph runs, and is changed in place."""
 
     value: Value
-    item: Any  # A type or a tuple of types: a guess, checked at each read. None if there is no guess.
+    item: Any  # A guess, checked at each read: a type, a tuple of guesses or a `ListOf`. None if there is none.
+
+
+@dataclass(frozen=True, slots=True)
+class ListOf:
+    """The guess that something is a list, with the guess for its items."""
+
+    item: Any
 
 
 def split(value: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]] | None:

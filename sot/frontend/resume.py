@@ -13,12 +13,15 @@ from types import CodeType
 from typing import Any
 
 from bytecode import Bytecode, CompilerFlags
-from bytecode.instr import Instr, InstrLocation, Label, TryBegin, TryEnd
+from bytecode.instr import BinaryOp, Instr, InstrLocation, Label, TryBegin, TryEnd
 
+from sot import native
 from sot.frontend.decoder import local_names
 from sot.frontend.flow import Flow
-from sot.frontend.instructions import Instruction
+from sot.frontend.instructions import Action, Instruction
 from sot.utils.digraphs import reverse_postorder
+
+_ANY_CURSOR = native.Cursor(None, 0, 1, 0, 0)
 
 
 class Callee(enum.Enum):
@@ -42,6 +45,18 @@ def _needed_positions(flow: Flow, first: int, handler: int | None, stops: Mappin
         return [first, *(following(first) if runs else ()), *(() if handler is None else (handler,))]
 
     return set(reverse_postorder(-1, successors)[1:])
+
+
+def _starts_loop_to_take_over(flow: Flow, position: int, stops: Mapping[int, object]) -> bool:
+    """If so, its iterator is replaced by a cursor, whose state guards can read (see native/cursor.c)."""
+    if not stops or flow.instructions[position].raw[-1].name != "GET_ITER":
+        return False
+    for index in range(position + 1, len(flow.instructions)):
+        if flow.instructions[index].action is Action.CALL:
+            return True  # Of a comprehension, which the frame hook finds.
+        if flow.instructions[index].action is Action.FOR_ITER:
+            return not flow.loops.get(index, set()).isdisjoint(stops)
+    return False
 
 
 class _Writer:
@@ -106,6 +121,9 @@ def build_resume_code(
             writer.items.append(entry)
         if starts_here or index not in stops:
             writer.copy(flow.instructions[index])
+            if _starts_loop_to_take_over(flow, index, stops):
+                operations = ("LOAD_CONST", _ANY_CURSOR), ("SWAP", 2), ("BINARY_OP", BinaryOp.MATRIX_MULTIPLY)
+                writer.write(flow.instructions[index].raw[-1].location, *operations)
     writer.protect_like(None)
 
     resumed = Bytecode(writer.items)

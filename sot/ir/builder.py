@@ -187,6 +187,16 @@ class Builder:
             self.assume(condition, ">=")
         return conditions is not None
 
+    def can_expect(self, size: Size) -> bool:
+        """Whether `size >= 0` from here on. If that is only likely it is checked, until the check keeps failing."""
+        if self.can_assume(size):
+            return True
+        is_likely = sizes.hint(size) is None and sizes.estimate(size) >= 0 and not self.host.failed_guesses()
+        if not (is_likely and sizes.fits_int64(size)) or (holds := self.compare(size, ">=", 0)) is False:
+            return False
+        self.check(holds, "a size is unusual", speculative=True)
+        return True
+
     def assume(self, size: Size, relation: str) -> None:
         if isinstance(size, Expr):
             self.preconditions[Precondition(size, relation)] = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import Any
 
@@ -9,8 +10,9 @@ import numpy as np
 
 from sot.ir import sizes
 from sot.ir.builder import Builder
-from sot.ir.graph import Operand, Value
+from sot.ir.graph import ALL_FAULTS, Operand, Value
 from sot.ir.types import DTYPES
+from sot.ops import numbers
 from sot.ops.arguments import (
     as_axis,
     as_dtype,
@@ -23,7 +25,7 @@ from sot.ops.arguments import (
     need_operand,
     shape_of,
 )
-from sot.ops.casts import cast, element_of
+from sot.ops.casts import cast, element_of, to_python
 from sot.ops.creation import as_array, as_operand, count
 from sot.ops.idioms import fortran_or_c, laid_out, owned_like, with_rank
 from sot.ops.indexing import item_at
@@ -35,12 +37,36 @@ from sot.ops.registry import NotNative, implements
 from sot.ops.ufuncs import apply, apply_operator, common_dtype, where
 
 _LINSPACE_EXAMPLE = np.linspace(0, 1, 2)
+_LONGEST_RANGE = 2.0**31
 _MOST_DECIMALS = 22  # Up to here a power of ten is exact.
 _MOST_COEFFICIENTS = 32
 
 
+def _are_doubles(bounds: tuple[Any, ...]) -> bool:
+    """Ints among them must be so small that subtracting them as floats is exact."""
+    others = [each for each in bounds if dtype_of(each).char != "d"]
+    return len(others) < len(bounds) and all(type(each) is int and abs(each) < 2**52 for each in others)
+
+
+def _arange_of_floats(g: Builder, start: Any, stop: Any, step: Any) -> Value:
+    """NumPy takes the distance between the first two elements for the step."""
+    is_known = all(isinstance(each, float) for each in (start, stop, step))
+    if g.host.failed_guesses() or (is_known and not (step and 0 < (stop - start) / step < _LONGEST_RANGE)):
+        raise NotNative("the range is empty or huge")
+    with g.muting(ALL_FAULTS):
+        steps, second = apply(g, np.divide, apply(g, np.subtract, stop, start), step), apply(g, np.add, start, step)
+        for relation, *operands in ((np.greater, steps, 0.0), (np.less, steps, _LONGEST_RANGE), (np.isfinite, second)):
+            g.check(apply(g, relation, *operands), "the range is empty or huge", speculative=True)
+        length = math.ceil((stop - start) / step) if is_known else to_python(g, apply(g, np.ceil, steps), int)
+        index = count(g, as_size(g, length))
+        values = apply(g, np.add, apply(g, np.multiply, index, apply(g, np.subtract, second, start)), start)
+        return where(g, apply(g, np.equal, index, 0), start, where(g, apply(g, np.equal, index, 1), second, values))
+
+
 @implements(np.arange)
 def arange(g: Builder, *bounds: Any, dtype: Any = None) -> Operand:
+    if len(bounds) == 3 and all(map(is_number, bounds)) and _are_doubles(bounds) and dtype is None:
+        return _arange_of_floats(g, *(numbers.to_float(g, each) for each in bounds))
     if not 1 <= len(bounds) <= 3 or not all(is_integer(each) and is_python_number(each) for each in bounds):
         raise NotNative("arange is native for Python ints")
     given = [as_size(g, each) for each in bounds]

@@ -12,7 +12,8 @@ import numpy as np
 
 from sot.ir.builder import Builder, NotConstant
 from sot.ir.graph import Value, is_array
-from sot.ops import indexing, numbers, products, reductions, scans, selection, ufuncs
+from sot.ir.types import ObjectType
+from sot.ops import draws, indexing, numbers, products, reductions, scans, selection, ufuncs
 from sot.ops.arguments import is_number, is_python_number, need_array, shape_of
 from sot.ops.creation import as_operand
 from sot.ops.library import call_library
@@ -94,6 +95,8 @@ def _native_form(function: Any) -> tuple[Rule, tuple[Any, ...]] | None:
         return (ufuncs.call_ufunc, (function,)) if behaviour_of(function) else None
     if isinstance(owner, np.ufunc) and function.__name__ in UFUNC_METHODS:
         return UFUNC_METHODS[function.__name__], (owner,)
+    if stream := draws.owner_of(function):
+        return draws.RULES[function.__name__], () if isinstance(stream, type) else (stream,)
     return None
 
 
@@ -103,6 +106,8 @@ def is_known(function: Any) -> bool:
 
 def _is_valid_receiver(function: Any, receiver: Any) -> bool:
     defining_class = getattr(function, "__objclass__", None)
+    if isinstance(stream_class := draws.owner_of(function), type):
+        return isinstance(receiver, Value) and receiver.type == ObjectType(stream_class)
     if defining_class is np.generic:
         return is_number(receiver) and not is_python_number(receiver)
     return defining_class is not np.ndarray or is_array(receiver)

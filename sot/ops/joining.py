@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from sot.ir.graph import Value
 from sot.ir.sizes import Size
 from sot.ir.types import ArrayType
 from sot.ops.arguments import as_axis, as_dtype, is_python_number
+from sot.ops.casts import cast
 from sot.ops.creation import as_array, new_type
 from sot.ops.idioms import flat, require_settled_order, slice_along, with_rank
 from sot.ops.indexing import Span, assign
@@ -125,3 +126,32 @@ def column_stack(g: Builder, tup: Any) -> Value:
 @implements(np.dstack)
 def dstack(g: Builder, tup: Any) -> Value:
     return _join(g, [with_rank(g, part, 3, trailing=1) for part in _parts(g, tup)], 2)
+
+
+def _index_parts(g: Builder, items: Sequence[Any]) -> list[Value]:
+    """Python numbers take on the precision of the other items."""
+    given = [each if is_python_number(each) else part for each, part in zip(items, _parts(g, items), strict=True)]
+    return [as_array(g, cast(g, each, common_dtype(*given))) for each in given]
+
+
+def join_rows(*items: Any) -> Any:
+    return np.r_[items]
+
+
+def join_columns(*items: Any) -> Any:
+    return np.c_[items]
+
+
+@implements(join_rows)
+def _join_rows(g: Builder, *items: Any) -> Value:
+    return _join(g, [with_rank(g, part, 1) for part in _index_parts(g, items)], 0)
+
+
+@implements(join_columns)
+def _join_columns(g: Builder, *items: Any) -> Value:
+    return _join(g, [with_rank(g, part, 2, trailing=1) for part in _index_parts(g, items)], -1)
+
+
+def by_index_object(candidate: Any) -> Callable[..., Any] | None:
+    """The function that stands for indexing `np.r_` or `np.c_`."""
+    return join_rows if candidate is np.r_ else join_columns if candidate is np.c_ else None

@@ -94,16 +94,18 @@ def type_of_example(example: Any) -> Type | None:
     return SCALAR_TYPES.get(type(example))
 
 
-def unbox(g: Builder, source: Sequence[Operand], kind: Type, shape: Sequence[Size | None] = ()) -> Value | Expr:
+def unbox(
+    g: Builder, source: Sequence[Operand], kind: Type, shape: Sequence[Size | None] = (), field: str | None = None
+) -> Value | Expr:
     """Speculates that an object, or one of its items, has this type and the order of these strides."""
     if not isinstance(kind, ArrayType):
         value = Value(kind)
-        g.emit(Unbox(), source, value, speculative=True)
+        g.emit(Unbox(field), source, value, speculative=True)
         return value.operand
     order = range(kind.rank) if kind.is_dense() or 0 in kind.shape else kind.order
     is_dense = (kind.is_dense(order) or 0 in kind.shape) and not (kind.rank == 1 and g.host.failed_guesses())
     value = fresh_array(kind, shape or [None] * kind.rank, order if is_dense else None)
-    g.emit(Unbox(), source, value, speculative=True)
+    g.emit(Unbox(field), source, value, speculative=True)
     if not is_dense and kind.rank > 1:
         spans = [stride if sizes.estimate(stride) >= 0 else -stride for stride in value.array.strides]
         for outer, inner in zip(order, [*order[1:], None], strict=True):
@@ -226,8 +228,8 @@ def _try_on_stand_ins(behaviour: Behaviour, op: Call, arguments: _Arguments) -> 
     raise unsupported(f"the result of {behaviour.name} is unknown, because a trial call raised {failure!r}")
 
 
-def unbox_object(g: Builder, source: Sequence[Operand], cls: type) -> Value:
-    value = unbox(g, source, ObjectType(cls))
+def unbox_object(g: Builder, source: Sequence[Operand], cls: type, field: str | None = None) -> Value:
+    value = unbox(g, source, ObjectType(cls), (), field)
     assert isinstance(value, Value)
     return value
 
@@ -296,6 +298,9 @@ def call_on_list(g: Builder, function: Any, target: Value, *others: Any) -> None
     )
 
 
-def call_returning_list(g: Builder, function: Any, *args: Any) -> Value:
+def call_returning_list(g: Builder, function: Any, *args: Any, **kwargs: Any) -> Value:
     arguments = _Arguments()
-    return g.value(Call(function, arguments.template(args)), arguments.operands, ObjectType(list))
+    op = Call(
+        function, arguments.template(args), tuple((key, arguments.template(part)) for key, part in kwargs.items())
+    )
+    return g.value(op, arguments.operands, ObjectType(list))

@@ -48,7 +48,7 @@ class Factorise(Op):
 
 def _square(g: Builder, a: Any) -> Value:
     matrix = as_array(g, a)
-    if matrix.array.rank not in (2, 3) or not g.can_assume(matrix.array.size - 1):
+    if matrix.array.rank not in (2, 3) or not all(g.can_expect(size - 1) for size in matrix.array.shape):
         raise NotNative("it is neither a matrix nor a stack of them, or it may be empty")
     if matrix.array.rank == 3 and matrix.array.order[0] != 0:
         raise NotNative("the stack is interleaved")
@@ -93,7 +93,7 @@ def det(g: Builder, a: Any) -> Operand:
 def solve(g: Builder, a: Any, b: Any) -> Operand:
     matrix, right = _square(g, a), as_array(g, b)
     shape, is_vector = right.array.shape, (matrix.array.rank, right.array.rank) == (2, 1)
-    if not (is_vector or right.array.rank == matrix.array.rank) or not g.can_assume(right.array.size - 1):
+    if not (is_vector or right.array.rank == matrix.array.rank) or not all(g.can_expect(size - 1) for size in shape):
         raise NotNative("the right-hand side is broadcast, or may be empty")
     if matrix.array.rank == 3 and not g.decide_equal(matrix.array.shape[0], shape[0]):
         raise NotNative("the stacks are broadcast")

@@ -10,14 +10,14 @@ from sot.ir import sizes
 from sot.ir.builder import Builder
 from sot.ir.graph import Value
 from sot.ir.sizes import Size
-from sot.ops.arguments import as_dtype, as_size, is_integer, is_python_number
+from sot.ops.arguments import as_dtype, as_size, is_integer, is_number, is_python_number, need_array
 from sot.ops.creation import as_array, count, new_type, zeros
 from sot.ops.idioms import laid_out, rows_and_columns
 from sot.ops.indexing import Span, assign, window
 from sot.ops.movement import Gather
 from sot.ops.reductions import sum_
 from sot.ops.registry import NotNative, implements
-from sot.ops.selection import gather
+from sot.ops.selection import gather, setitem
 from sot.ops.ufuncs import apply, where
 
 _LARGEST_WRITTEN_OUT = 1 << 21  # Elements. Beyond it, NumPy gains by leaving fresh zero pages untouched.
@@ -98,3 +98,12 @@ def trace(g: Builder, a: Any, *, dtype: Any = None) -> Value:
     index = count(g, sizes.minimum(*matrix.array.shape))
     total: Value = sum_(g, gather(g, matrix, [index, index], Gather()), dtype=dtype)
     return total
+
+
+@implements(np.fill_diagonal)
+def fill_diagonal(g: Builder, a: Any, val: Any) -> None:
+    kind = need_array(a).array
+    if kind.rank != 2 or not is_number(val) or kind.dtype.kind != "f" or not g.decide_equal(*kind.shape):
+        raise NotNative("fill_diagonal is native for one number in a square matrix of floats")
+    index = count(g, kind.shape[0])
+    setitem(g, a, (index, index), val)

@@ -6,6 +6,7 @@ import enum
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from sot import native
 from sot.ir import sizes
 from sot.ir.graph import Namer, Node, Op, Operand, Value, type_of
 from sot.ir.sizes import Expr, Size
@@ -398,6 +399,7 @@ class Call(Op):
 class Unbox(Op):
     """An object as a value of the result's type; exits if it has another. A second operand picks an item first."""
 
+    field: str | None = None  # An attribute or a dict's key to pick first.
     is_opaque = True
 
     @property
@@ -405,7 +407,20 @@ class Unbox(Op):
         return True
 
     def source(self, node: Node, name: Namer) -> str:
+        if self.field is not None:
+            return f"{function_source(native.field)}({name(node.operands[0])}, {self.field!r})"
         return name(node.operands[0]) + "".join(f"[{name(index)}]" for index in node.operands[1:])
+
+    def __str__(self) -> str:
+        return "unbox" if self.field is None else f"unbox[{self.field}]"
+
+
+@dataclass(frozen=True)
+class Same(Op):
+    """Whether two objects are one."""
+
+    def source(self, node: Node, name: Namer) -> str:
+        return " is ".join(map(name, node.operands))
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from sot.ir.builder import Builder
 from sot.ir.graph import Operand, Value
 from sot.ir.types import DTYPES, SCALAR_TYPES, ArrayType
 from sot.ops import elementwise as ew
-from sot.ops.arguments import as_axis, need_flag
+from sot.ops import numbers
+from sot.ops.arguments import as_axis, as_size, as_sizes, is_integer, need_flag
 from sot.ops.casts import cast, to_python
 from sot.ops.creation import as_array, count
 from sot.ops.idioms import flat, with_rank
@@ -73,3 +75,19 @@ def count_nonzero(g: Builder, a: Any, axis: Any = None, *, keepdims: Any = False
         raise NotNative("NumPy counts stored integers faster")
     total: Value = sum_(g, cast(g, source, DTYPES["?"]), axis, keepdims=keepdims)
     return to_python(g, total, int) if is_total and _COUNT_IS_PYTHON_INT else total
+
+
+@implements(np.unravel_index)
+def unravel_index(g: Builder, indices: Any, shape: Any) -> tuple[Operand, ...]:
+    dimensions = as_sizes(g, shape)
+    if not (is_integer(indices) and dimensions and all(g.can_expect(size - 1) for size in dimensions)):
+        raise NotNative("unravel_index is native for one index")
+    rest: Any = as_size(g, indices)
+    if not sizes.fits_int64(total := sizes.product(dimensions)):
+        raise NotNative("the shape may be too large")
+    g.check_index(rest, total)
+    places = []
+    for size in reversed(dimensions[1:]):
+        rest, place = [numbers.apply_operator(g, each, rest, size) for each in (operator.floordiv, operator.mod)]
+        places.append(place)
+    return tuple(cast(g, each, DTYPES["l"]) for each in (rest, *reversed(places)))

@@ -186,7 +186,7 @@ def getitem(g: Builder, array: Value, index: Any) -> Value:
         return compress(g, mask, array)
     selection = _select(g, array, index)
     shape, indices = _common_indices(g, selection)
-    if not g.can_assume(sizes.product(selection.view.array.shape[len(indices) :]) - 1):
+    if not all(g.can_expect(size - 1) for size in selection.view.array.shape[len(indices) :]):
         raise NotNative("NumPy checks the indices even if they select nothing")
     rest = [
         axis for axis in selection.view.array.order if axis >= len(indices) and selection.view.array.shape[axis] != 1

@@ -167,16 +167,43 @@ def broadcast_view(g: Builder, array: Any, shape: Any) -> Value:
 def _complete_shape(g: Builder, total: Size, wanted: list[Size]) -> list[Size]:
     if wanted.count(-1) == 1:
         known = sizes.product(each for each in wanted if each != -1)
-        if not g.can_assume(known - 1):
+        if not g.can_expect(known - 1):
             raise NotNative("the missing size is ambiguous")
         missing = sizes.exact_quotient(total, known)
         if missing is None:
             missing = total // g.constant(known, "a size next to -1")
         wanted = [missing if each == -1 else each for each in wanted]
-    if not all(g.can_assume(each) for each in wanted):
+    if not all(g.can_expect(each) for each in wanted):
         raise NotNative("a size may be negative")
     g.require_equal(sizes.product(wanted), total, "the new shape has another size")
     return wanted
+
+
+def _strides_without_copying(g: Builder, kind: ArrayType, wanted: list[Size]) -> tuple[Size, ...] | None:
+    """There are some if each new axis lies within one evenly spaced run of the old ones."""
+    if not all(size == 1 or g.can_expect(size - 2) for size in (*kind.shape, *wanted)):
+        raise NotNative("whether reshape copies depends on the sizes")
+    runs: list[tuple[Size, Size]] = []  # Of (length, stride), the innermost last.
+    for size, stride in ((size, stride) for size, stride in zip(kind.shape, kind.strides, strict=True) if size != 1):
+        joins = bool(runs) and _are_equal(g, runs[-1][1], size * stride)
+        runs.append((runs.pop()[0] * size if joins else size, stride))
+    strides: list[Size] = []
+    covered: Size = 1
+    for size in reversed(wanted):
+        if size != 1 and _are_equal(g, covered, runs[-1][0]):
+            covered = 1
+            runs.pop()
+        strides.insert(0, runs[-1][1] * covered)
+        covered *= size
+    return tuple(strides) if len(runs) == 1 else None
+
+
+def _are_equal(g: Builder, first: Size, second: Size) -> bool:
+    if (equal := g.decide_equal(first, second)) is None and g.host.failed_guesses():
+        raise NotNative("whether reshape copies depends on the strides")
+    if equal is None:
+        g.check(g.compare(first, "!=", second), "two sizes happen to be equal", speculative=True)
+    return bool(equal)
 
 
 @implements(np.reshape)
@@ -186,9 +213,11 @@ def reshape(g: Builder, a: Any, /, shape: Any) -> Value:
     if [each for each in wanted if each != 1] == [each for each in kind.shape if each != 1]:
         trimmed = window(g, a, [0 if each == 1 else Span(0, each) for each in kind.shape])
         return window(g, trimmed, [None if each == 1 else Span(0, each) for each in wanted])
-    if not kind.is_dense():
-        raise NotNative("whether reshape copies depends on the strides")
-    return g.value(Reinterpret(), [a], replace(ArrayType.dense(kind.dtype, wanted), writeable=kind.writeable))
+    dense = ArrayType.dense(kind.dtype, wanted)
+    strides = dense.strides if kind.is_dense() else _strides_without_copying(g, kind, wanted)
+    if strides is None:
+        return g.value(Reinterpret(), [array(g, a, order="C")], dense)
+    return g.value(Reinterpret(), [a], replace(dense, strides=strides, writeable=kind.writeable))
 
 
 @implements("reshape")

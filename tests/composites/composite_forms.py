@@ -11,6 +11,7 @@ from harness import clone
 
 import sot
 from sot.ir.graph import nodes
+from sot.ops import joining
 
 REGROUPED = 64  # ulps
 
@@ -34,7 +35,11 @@ def forms(*sources, rank=2, ulps=0):
 
 
 FORMS = {
-    np.arange: forms("np.arange(n, len(a) * 3, 2)"),
+    np.arange: forms("np.arange(n, len(a) * 3, 2)", "np.arange(x, x + 2, 0.3), np.arange(1, 0, -0.1)"),
+    np.unravel_index: forms("np.unravel_index(a.argmax(), a.shape), np.unravel_index(n % 7, (2, 2, 2))"),
+    np.fill_diagonal: forms("np.fill_diagonal(a[:3, :3], x)"),
+    joining.join_rows: forms("np.r_[a, x, n, b], np.r_[1, 2], np.r_[a]", rank=1) + forms("np.r_[a, b]"),
+    joining.join_columns: forms("np.c_[a, b], np.c_[n, x]", rank=1) + forms("np.c_[a, b[:, 0]]"),
     np.clip: forms("np.clip(a, 1, b)"),
     np.ndarray.clip: forms("a.clip(max=n)"),
     np.linspace: forms("np.linspace(x, n, a.size + 2)", "np.linspace(0, x * n, 7, endpoint=False)"),

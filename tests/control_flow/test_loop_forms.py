@@ -373,9 +373,8 @@ def attract(bodies):
 @pytest.mark.parametrize("count", [16, 30])
 def test_nested_loops_over_many_objects_compile_their_body_once(count):
     bodies = [Body(index) for index in range(count)]
-    check_calls(attract, [(bodies,)], breaks=2)
+    check_calls(attract, [(bodies,)], breaks=0)
     report = sot.explain(attract, bodies)
-    assert all("unrolling" in each.reason for each in report.breaks)
     assert sum(len(str(graph).splitlines()) for graph in report.graphs) < 100
 
 

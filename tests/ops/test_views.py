@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from harness import ramp
+from harness import check, check_calls, ramp
 from hypothesis import given
 from hypothesis import strategies as st
 from programs import arrays, check_lines, dtypes, ordinary, shapes
@@ -179,3 +179,19 @@ def test_bounds_that_depend_on_data(step):
     calls = [(ramp(n), np.array([start, stop])) for n in (5, 6) for start in bounds for stop in bounds]
     view = f"a[b[0] : b[1] : {step}]"
     check_lines([f"{view}, {view}.sum(), a[b[0] :: {step}] + 1", f"{view} += 1"], *calls)
+
+
+@pytest.mark.parametrize("shape", [(24,), (6, 4), (4, 6), (2, 12), (2, 1, 3, 4), (3, 2, 2, 2), (-1, 2)])
+@pytest.mark.parametrize(
+    "view", [lambda a: a[:, :, ::2], lambda a: a[:, :, :4], lambda a: a[::-1, :, 4:], lambda a: a[:, :, :4].T]
+)
+def test_reshape_copies_exactly_where_numpy_does(view, shape):
+    check(lambda a: view(a).reshape(shape), ramp(2, 3, 8))
+
+
+def test_long_ranges_as_indices_and_arrays():
+    def pick(table, labels):
+        table[range(len(labels)), labels] -= 1
+        return np.array(range(len(labels), 0, -2)), np.meshgrid(range(300), range(2))
+
+    check_calls(pick, [(ramp(n, 3), np.arange(n) % 3) for n in (300, 400, 5)])

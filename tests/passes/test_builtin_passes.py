@@ -131,7 +131,7 @@ def muted_first(x):
         (lambda x: (np.sort(x), np.sort(x)[0]), "call", 2),
         (lambda x: np.sort(x, 0) + np.sort(x, 1), "call", 2),
         (lambda x: np.shares_memory(np.exp(x), np.exp(x)), "exp", 2),
-        (lambda x: x + np.random.rand(10) - np.random.rand(10), "call", 2),
+        (lambda x: x + np.random.rand(10) - np.random.rand(10), "draw", 2),
         (lambda x: np.copysign(np.exp(x), 0.0) + np.copysign(np.exp(x), -0.0), "copysign", 2),
         (written_between, "reduce", 2),
         (one_is_written, "exp", 2),

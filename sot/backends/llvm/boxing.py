@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from sot import native
@@ -23,8 +23,11 @@ RECORD = "%record"
 _PYTHON_NUMBERS = {bool: Step.BOOL, int: Step.INT, float: Step.FLOAT, complex: Step.COMPLEX}
 
 
-def _evaluate(source: str, node_place: tuple[Any, Any], *operands: Any) -> Any:
-    return caller_at(*node_place)(eval, source, NAMESPACE, {"operands": operands})
+_compiled = lru_cache(1024)(partial(compile, filename="<string>", mode="eval"))
+
+
+def _evaluate(source: str, call: Callable[..., Any], *operands: Any) -> Any:
+    return call(eval, _compiled(source), NAMESPACE, {"operands": operands})
 
 
 class Boxer:
@@ -85,4 +88,4 @@ class Boxer:
             return f"operands[{len(steps) - 1}]"
 
         source = node.op.source(node, name)
-        return plan.add(Step.CALL, partial(_evaluate, source, (node.location, node.muted)), *steps)
+        return plan.add(Step.CALL, partial(_evaluate, source, caller_at(node.location, node.muted)), *steps)

@@ -9,6 +9,7 @@ from typing import Any
 from sot.backends.llvm import launch, memory
 from sot.backends.llvm.assignment import run_assignment
 from sot.backends.llvm.boxing import RECORD, Boxer
+from sot.backends.llvm.draws import run_draw
 from sot.backends.llvm.frame import OFFSETS, RUN, Frame, Reference
 from sot.backends.llvm.gufuncs import run_gufunc
 from sot.backends.llvm.lanes import BOOL, WORD, Vector
@@ -23,6 +24,7 @@ from sot.ir.aliasing import root_of
 from sot.ir.graph import Check, CheckIndex, Compare, Node, Value, is_array, nodes
 from sot.ir.sizes import Expr
 from sot.ir.types import ArrayType, ScalarType
+from sot.ops.draws import Draw
 from sot.ops.linalg import Factorise
 from sot.ops.movement import Search
 from sot.ops.primitives import (
@@ -35,6 +37,7 @@ from sot.ops.primitives import (
     Load,
     Map,
     MatrixProduct,
+    Same,
     Store,
     Unbox,
     array_operand,
@@ -89,6 +92,8 @@ class NodeEmitter:
                 launch.allocate_result(frame, node, zeroed=op.zeroed)
             case MatrixProduct() | Factorise():
                 run_gufunc(frame, node)
+            case Draw():
+                run_draw(frame, node)
             case Search():
                 run_search(frame, node)
             case Call():
@@ -121,6 +126,9 @@ class NodeEmitter:
                 return Vector(
                     code, BOOL, 1, code.compare(PREDICATES[op.relation], *map(frame.size, size_operands(node, 0)))
                 )
+            case Same():
+                first, second = (frame.references[array_operand(node, index)].address for index in (0, 1))
+                return Vector(code, BOOL, 1, code.value(f"icmp eq ptr {first}, {second}"))
             case Check():
                 return frame.exit_if(frame.number(operands[0]).name, node, truth=not op.truth)
             case CheckIndex():
@@ -213,10 +221,13 @@ class NodeEmitter:
         holder, pointer, _ = frame.references[array_operand(node)]
         for index in size_operands(node, 1):
             pointer = code.call("ptr", "sot_item", RUN, f"ptr {pointer}", f"i64 {frame.size(index)}")
+        assert isinstance(node.op, Unbox)
+        if node.op.field is not None:
+            pointer = code.call("ptr", "sot_field", RUN, f"ptr {pointer}", frame.table_index(node.op.field))
         expected = (kind.dtype, kind.rank, kind.writeable) if isinstance(kind, ArrayType) else kind.cls
         conforms = code.call("i64", "sot_conforms", RUN, f"ptr {pointer}", frame.table_index(expected))
         frame.exit_if(code.compare("eq", conforms, 0), node)
-        if not isinstance(kind, ScalarType) and len(node.operands) > 1:
+        if not isinstance(kind, ScalarType) and (len(node.operands) > 1 or node.op.field is not None):
             holder = code.call("ptr", "sot_keep", RUN, f"ptr {pointer}")
             frame.exit_if_null(holder, node)
         elif not isinstance(kind, ScalarType):

@@ -58,7 +58,7 @@ def _needs_one_thread(node: Node) -> bool:
     if isinstance(node.op, MatrixProduct | Factorise):
         matrices = (each.array.shape[-2:] for each in node.operands if is_array(each))
         return any(sizes.estimate(sizes.product(shape)) > _LARGEST_MATRIX for shape in matrices)
-    return node.op.is_opaque
+    return node.op.is_opaque or (node.op.has_effect and not node.op.writes)
 
 
 def _runs_to_its_end(loop: Loop) -> bool:
