@@ -59,10 +59,22 @@ int sot_fault_policy(int wanted)
     return wanted & (known_policy | (wanted & FAULTS_RAISE && warnings_may_raise() ? FAULTS_RAISE : 0));
 }
 
+/* On x86, glibc's fetestexcept waits for every pending store, which may be a cache miss. */
+static inline int raised(int wanted)
+{
+#ifdef __x86_64__
+    unsigned short x87;
+    __asm__ volatile("fnstsw %0" : "=a"(x87));
+    return (x87 | __builtin_ia32_stmxcsr()) & wanted;
+#else
+    return fetestexcept(wanted);
+#endif
+}
+
 /* Reads and clears this thread's flags. */
 int64_t sot_take_faults(void)
 {
-    int flags = fetestexcept(ALL_FLAGS);
+    int flags = raised(ALL_FLAGS);
     if (!flags)
         return 0;
     feclearexcept(flags);
@@ -123,9 +135,9 @@ int64_t sot_scalar_fault(Run *run, int64_t site, int64_t kinds, int64_t muted)
 /* Some of NumPy's loops clear the flags, which would hide the faults of the ops fused before them. */
 void sot_inner_loop(InnerLoop loop, void *data, char **operands, npy_intp *sizes, npy_intp *steps)
 {
-    int before = fetestexcept(ALL_FLAGS & ~FE_UNDERFLOW);
+    int before = raised(ALL_FLAGS & ~FE_UNDERFLOW);
     loop(operands, sizes, steps, data);
-    if (before && fetestexcept(before) != before)
+    if (before && raised(before) != before)
         feraiseexcept(before);
 }
 

@@ -30,7 +30,7 @@ class Elementwise:
     scalar_formulas: Mapping[str, Formula] = field(default_factory=dict)  # Where scalars differ from arrays.
     faults: str = "fc"  # The kinds for which NumPy may warn.
     cost: int = 1
-    is_approximated: bool = False  # Only for doubles: NumPy has a vector loop for singles.
+    doubles_only: str = ""  # The kinds whose formula for arrays is one of vector_maths.py.
 
     @property
     def name(self) -> str:
@@ -38,7 +38,7 @@ class Elementwise:
 
     def formula(self, inputs: tuple[DType, ...], is_scalar: bool) -> Formula | None:
         kind = inputs[-1].kind
-        if self.is_approximated and inputs[-1].itemsize < 8 and not is_scalar:
+        if kind in self.doubles_only and inputs[-1].char in "fF" and not (is_scalar and kind == "f"):
             return None
         return (self.scalar_formulas.get(kind) if is_scalar else None) or self.formulas.get(kind)
 
@@ -68,12 +68,12 @@ def define(
     scalar: Mapping[str, Formula] | None = None,
     faults: str = "fc",
     cost: int = 1,
-    is_approximated: bool = False,
+    doubles_only: str = "",
     **formulas: Formula,
 ) -> Elementwise:
     """Each keyword names dtype kinds: b(ool), i(nt), u(nsigned), f(loat), c(omplex)."""
     TABLE[function] = Elementwise(
-        function, symbol, _by_kind(formulas), _by_kind(scalar or {}), faults, cost, is_approximated
+        function, symbol, _by_kind(formulas), _by_kind(scalar or {}), faults, cost, doubles_only
     )
     return TABLE[function]
 
@@ -125,6 +125,17 @@ def _floor_divmod(a: Lanes, b: Lanes, *, overflow_warns: bool) -> tuple[Lanes, L
         rounded_up = ~remainder.equals(0) & ((remainder ^ b) < 0)
         quotient, remainder = rounded_up.select(quotient - 1, quotient), rounded_up.select(remainder + b, remainder)
     return by_zero.select(quotient.like(0), quotient), remainder
+
+
+def _float_remainder(a: Lanes, b: Lanes) -> Lanes:
+    """It has the divisor's sign."""
+    rest = a.apply("fmod", b)
+    is_opposite = ((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0))
+    return (rest + is_opposite.select(b, 0)).apply("copysign", b)
+
+
+def _exponential(a: Complex) -> Complex:
+    return Complex(*a.real.call_library("cexp", a.imag))
 
 
 def _divide_complex(a: Complex, b: Complex) -> Complex:
@@ -193,7 +204,13 @@ FLOOR_DIVIDE = define(
     np.floor_divide, "{} // {}", faults="iuf", cost=20, iu=lambda a, b: _floor_divmod(a, b, overflow_warns=True)[0]
 )
 REMAINDER = define(
-    np.remainder, "{} % {}", faults="iuf", cost=20, iu=lambda a, b: _floor_divmod(a, b, overflow_warns=False)[1]
+    np.remainder,
+    "{} % {}",
+    faults="iuf",
+    cost=20,
+    doubles_only="f",
+    iu=lambda a, b: _floor_divmod(a, b, overflow_warns=False)[1],
+    f=_float_remainder,
 )
 POWER = define(np.power, "{} ** {}", cost=40, scalar={"f": calling("pow")})
 NEGATIVE = define(np.negative, "-{}", faults="", iufc=operator.neg, scalar={"iu": _negate_scalar})
@@ -226,12 +243,15 @@ for _ufunc in (np.rad2deg, np.degrees):
 
 # For one number the C library is quicker than NumPy's vector loop.
 for _name in (
-    "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "tan", "sinh", "cosh", "tanh", "cbrt",
-    "hypot", "arcsin", "arccos", "arctan", "arctan2", "arcsinh", "arccosh", "arctanh",
+    "exp2", "expm1", "log", "log2", "log10", "log1p", "tan", "sinh", "cosh", "tanh", "cbrt",
+    "arcsin", "arccos", "arctan", "arctan2", "arcsinh", "arccosh", "arctanh",
 ):  # fmt: skip
-    define(getattr(np, _name), cost=150 if _name == "hypot" else 30, scalar={"f": calling(_name.replace("arc", "a"))})
-define(np.sin, cost=20, is_approximated=True, f=calling("sin"))
-define(np.cos, cost=20, is_approximated=True, f=calling("cos"))
+    define(getattr(np, _name), cost=30, scalar={"f": calling(_name.replace("arc", "a"))})
+define(np.exp, cost=30, doubles_only="c", scalar={"f": calling("exp")}, c=_exponential)
+define(np.hypot, cost=15, doubles_only="f", f=calling("hypot"))
+define(np.fmod, faults="iuf", cost=15, doubles_only="f", f=calling("fmod"))
+define(np.sin, cost=20, doubles_only="f", f=calling("sin"))
+define(np.cos, cost=20, doubles_only="f", f=calling("cos"))
 
 MAXIMUM = define(
     np.maximum, faults="c", biu=lambda a, b: (a > b).select(a, b), f=lambda a, b: ((a > b) | a.is_nan()).select(a, b)

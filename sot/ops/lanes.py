@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
@@ -50,6 +51,9 @@ class Lanes(Protocol):
 
     def apply(self, function: str, *others: Other) -> Lanes:
         """A function of the C maths library."""
+
+    def call_library(self, function: str, *others: Lanes) -> Sequence[Lanes]:
+        """The same, for one that may return the parts of a complex number."""
 
     def overflows(self, operation: str, other: Lanes) -> Lanes:
         """Whether the integer "add", "sub" or "mul" wraps."""

@@ -17,6 +17,24 @@ def allocations(function, *args):
     return llvm_text(function, *args).count("call ptr @sot_allocate")
 
 
+def test_an_array_that_two_slices_cover_is_not_stored():
+    def divergence(u):
+        flux = u * u
+        return flux[1:] - flux[:-1]
+
+    check(divergence, ramp(30, 20))
+    assert allocations(divergence, ramp(30, 20)) == 1
+
+
+@pytest.mark.parametrize("rows", [1, 3, 8, 13])
+@pytest.mark.parametrize("columns", [5, 16, 70])
+def test_several_rows_of_products_at_once(rows, columns):
+    def products(a, b):
+        return (a[:, :, None] * b).sum(1), np.maximum(a[:, :, None], b).min(1)
+
+    check_calls(products, [(ramp(rows + more, 37), ramp(37, columns)) for more in (0, 9)])
+
+
 def helper(x):
     return np.exp(-x * x)
 

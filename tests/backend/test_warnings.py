@@ -42,6 +42,15 @@ def sliced_away(x):
     return (1.0 / x)[2:] * 2
 
 
+def sliced_away_later(x):
+    return (-(1.0 / x))[2:] * 2
+
+
+def differenced(x):
+    flux = 1.0 / x
+    return flux[1:] - flux[:-1]
+
+
 def of_constants(x):
     return np.ones(x.shape) / 0.0, np.zeros(3) / np.zeros(3)
 
@@ -69,6 +78,8 @@ FAULTY = [
     discarded_arm,
     unused,
     sliced_away,
+    sliced_away_later,
+    differenced,
     of_constants,
     overflowing_sum,
     scalars,

@@ -32,7 +32,7 @@ def operators_of(dtype):
 
 
 def is_exact(row, dtype):
-    if row.is_approximated:
+    if row.name in ("sin", "cos", "hypot"):
         return False
     return dtype.kind != "c" and row.formula((dtype,), False) is not None
 

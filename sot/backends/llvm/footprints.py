@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import product
+from itertools import permutations, product
 from typing import NamedTuple
 
 from sot.backends.llvm.nest_builder import FIRST, along_axes, in_base
@@ -43,6 +43,25 @@ def are_disjoint(first: Box, second: Box, facts: list[Size]) -> bool:
     """Both are boxes of one array."""
     gaps = (gap for a, b in zip(first.ranges, second.ranges, strict=True) for gap in (b[0] - a[1], a[0] - b[1]))
     return any(Prover(facts, False).conditions(gap - 1) == [] for gap in gaps)
+
+
+def cover(views: list[Value], facts: list[Size]) -> bool:
+    """Whether two of these views of one array, such as `a[1:]` and `a[:-1]`, have all of its elements."""
+    boxes = [
+        box
+        for view, box in zip(views, map(box_of, views), strict=True)
+        if view.array.size == sizes.product(high - low + 1 for low, high in box.ranges)
+    ]
+
+    def are_halves(first: Box, second: Box) -> bool:
+        axes = zip(first.ranges, second.ranges, first.base.array.shape, strict=True)
+        parted = [(a, b, size) for a, b, size in axes if not a == b == (0, size - 1)]
+        return len(parted) == 1 and all(
+            (a[0], b[1]) == (0, size - 1) and Prover(facts, False).conditions(a[1] + 1 - b[0]) == []
+            for a, b, size in parted
+        )
+
+    return any(are_halves(*pair) for pair in permutations(boxes, 2))
 
 
 def _boxes_touched(node: Node) -> Iterator[tuple[Box, bool]]:

@@ -11,6 +11,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+from sot.backends.llvm.footprints import cover, known_facts
 from sot.backends.llvm.nest_builder import is_nest, iteration_shape
 from sot.ir import sizes
 from sot.ir.aliasing import Aliasing, root_of
@@ -36,7 +37,8 @@ from sot.ops.primitives import Broadcast, Convert, Count, Fill, Map, Window, arr
 from sot.ops.selection import POSITION
 
 _CHEAP = 3  # The cost that is cheaper to repeat than to store and load.
-_CHEAP_FOR_OUTER = 16  # The same, for an array that is much larger than what it is made of.
+_CHEAP_FOR_LARGE = 16  # The same, for an array that is much larger than what it is made of, or than the cache.
+_OUT_OF_CACHE = 1 << 19  # bytes
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,8 @@ class Fusion:
         for node in computed:
             self._estimate(node)
         self._homes: dict[Value, set[_Home]] = {}
+        self._views_read: defaultdict[Value, list[Value]] = defaultdict(list)  # By readers that skip nothing.
+        self._partial: set[Value] = set()  # Deferred, and some of their elements are never computed.
         self._last_use: dict[Value, int] = {}
         for node in reversed(computed):
             self._decide(node)
@@ -148,7 +152,7 @@ class Fusion:
         if isinstance(node.op, Convert) and not array_operand(node).array.is_dense(array_operand(node).array.order):
             cost += _CHEAP  # A copy of scattered elements is worth keeping.
         for operand in set(node.operands):
-            if isinstance(operand, Value) and is_array(operand) and operand.array.size == node.result.array.size:
+            if is_array(operand) and operand.array.size == root_of(operand).array.size == node.result.array.size:
                 own_cost, own_is_outer = self._costs.get(root_of(operand), (0, False))
                 cost, is_outer = cost + own_cost, is_outer and own_is_outer
         self._costs[node.result] = min(cost, 1000), is_outer
@@ -169,11 +173,10 @@ class Fusion:
                 homes |= found
             elif _can_compute(reader, value):
                 is_gathered = isinstance(op, Gather) and reader.operands[0] is value
-                leaves_out = self._may_shrink(value, node) or (
-                    isinstance(op, Gather) and is_gathered and not op.takes_all
-                )
-                if node.op.may_fault and (leaves_out or reader.muted != node.muted):
+                if node.op.may_fault and reader.muted != node.muted:
                     return None
+                if not (result in self._partial or (isinstance(op, Gather) and is_gathered and not op.takes_all)):
+                    self._views_read[node.result].append(value)
                 own_views = (*views, *[reader] * is_gathered)
                 excess = sizes.product(iteration_shape(reader)) - node.result.array.size
                 for home in self._homes[result] if result in self._homes else [_Home(reader, (), False)]:
@@ -188,7 +191,7 @@ class Fusion:
 
     @staticmethod
     def _may_shrink(view: Value, node: Node) -> bool:
-        """Whether the view may leave out elements, whose warnings would be lost."""
+        """Whether the view may leave out elements."""
         while view is not node.result:
             assert view.node
             base = array_operand(view.node)
@@ -197,6 +200,11 @@ class Fusion:
             view = base
         return False
 
+    def _is_read_in_full(self, node: Node) -> bool:
+        assert node.result
+        views = self._views_read[node.result]
+        return not all(self._may_shrink(view, node) for view in views) or cover(views, known_facts(self._graph))
+
     def _decide(self, node: Node) -> None:
         value, place = node.result, self._places[node]
         assert value
@@ -204,6 +212,7 @@ class Fusion:
         homes = None if self._aliasing.is_written(value) else self._find_homes(value, (), node)
         if homes is not None and self._is_worthwhile(node, homes) and self._is_safe(node, homes):
             self._homes[value] = homes
+            self._partial |= set() if node.op.may_fault or self._is_read_in_full(node) else {value}
         else:
             del self._last_use[value]
 
@@ -220,9 +229,10 @@ class Fusion:
             if not is_rare:
                 return False
         repeats = len(homes) - 1 + any(home.is_repeated for home in homes)
-        return cost * repeats <= (
-            _CHEAP_FOR_OUTER if is_outer and not any(home.is_repeated for home in homes) else _CHEAP
-        )
+        is_far = sizes.estimate(node.result.array.size) * node.result.array.dtype.itemsize > _OUT_OF_CACHE
+        is_stencil = len({home.node for home in homes}) == 1
+        saves_more = (is_outer or (is_far and is_stencil)) and not any(home.is_repeated for home in homes)
+        return cost * repeats <= (_CHEAP_FOR_LARGE if saves_more else _CHEAP)
 
     def _is_safe(self, node: Node, homes: set[_Home]) -> bool:
         value, place, op = node.result, self._places[node], node.op
@@ -237,7 +247,9 @@ class Fusion:
         between = self._effects_between(place.position, last)
         if op.may_fault:
             may_exit = self._graph.policy & Fault.RAISES or exits_midway(op)
-            if not homes or any(self._places[home.node].stretch != place.stretch for home in homes):
+            if not self._is_read_in_full(node) or any(
+                self._places[each.node].stretch != place.stretch for each in homes
+            ):
                 return False
             if may_exit and (between or any(home.node.op.writes for home in homes)):
                 return False

@@ -105,14 +105,14 @@ class Kernel:
         code.jump(setup)
         code.start(body)
         kept = [axis for axis in range(len(nest.extents) - 1) if not nest.reduced[axis]]
-        with self._strips(kept), self._loops(kept):
+        with self._outer_loops(kept):
             total = self._inner_loops()
         faults = self._finish_faults(setup, body)
         code.is_watching = was_watching
         return total, faults
 
     @contextmanager
-    def _strips(self, kept: list[int]) -> Iterator[None]:
+    def _outer_loops(self, kept: list[int]) -> Iterator[None]:
         """A transposed operand is read in strips, so that each cache line is used up while it is still near."""
         nest, (start, stop) = self.nest, self._ranges[-1]
 
@@ -121,10 +121,11 @@ class Kernel:
             return is_far and any(access.strides[axis] == access.dtype.itemsize for axis in kept)
 
         is_long = sizes.estimate(nest.extents[-1]) > 4 * _STRIP
-        if nest.reduction or nest.keeps_order or not (is_long and any(map(is_transposed, nest.accesses))):
-            yield
+        if nest.keeps_order or not (is_long and any(map(is_transposed, nest.accesses))):
+            with self._loops(kept):
+                yield
             return
-        with self.code.loop(start, stop, _STRIP) as first:
+        with self.code.loop(start, stop, _STRIP) as first, self._loops(kept):
             self._ranges[-1] = first, self.code.extreme("min", self.code.add(first, _STRIP), stop)
             yield
 

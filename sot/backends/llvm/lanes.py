@@ -15,14 +15,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sot.backends.llvm.text import COLD, HOT, Code, Module
-from sot.backends.llvm.trigonometry import sine_or_cosine
 from sot.ir.graph import Fault
 from sot.ir.types import DTYPES, DType
 from sot.ops.lanes import Complex
+from sot.ops.vector_maths import FORMULAS
 
 BOOL, WORD = DTYPES["?"], DTYPES["l"]
 _EXACT = {"fabs", "floor", "ceil", "trunc", "rint", "copysign"}
-_PASSING_ON = {"sqrt", "fmuladd"}
+_PASSING_ON = {"sqrt", "fmuladd", "fma"}
 _PURE = "willreturn memory(none)"
 _OPERAND = re.compile(r"%[\w.]+|0x\w+")
 
@@ -289,20 +289,20 @@ class Vector:
             return self._passing_on(result, *operands) if self.dtype.kind == "f" else result
         if function in _PASSING_ON:
             return self.code.computed(self._intrinsic(function, *operands), self, *operands)
-        if self.width > 1:
-            return self.code.computed(self._sine_or_cosine(function), self, passed_on=0)
-        name = function + "f" * (self.dtype.itemsize == 4)
-        called = self.code.call(self.type, name, str(self), *map(str, operands), attributes=_PURE)
-        return self.code.computed(Vector(self.code, self.dtype, 1, called), self, *operands, passed_on=0)
+        (result,) = self.call_library(function, *operands)
+        return result
 
-    def _sine_or_cosine(self, function: str) -> Vector:
-        """A call, so that the formula is compiled once for each module."""
-        module, key = self.code.module, (function, self.type)
-        if key not in module.helpers:
-            code = Machine(module)
-            code.do(f"ret {sine_or_cosine(function, Vector(code, self.dtype, self.width, '%x'))}")
-            module.helpers[key] = module.define(code, f"internal {self.type} @NAME({self.type} %x) noinline", function)
-        return Vector(self.code, self.dtype, self.width, self.code.call(self.type, module.helpers[key], str(self)))
+    def call_library(self, function: str, *others: Any) -> list[Vector]:
+        code, operands, count = self.code, (self, *others), 1 + (function == "cexp")
+        if self.width == 1:
+            name, attributes = function + "f" * (self.dtype.itemsize == 4), _PURE
+        else:
+            name, attributes = _vector_function(code.module, function, self.width, len(operands)), ""
+        kind = self.type if count == 1 else f"{{{self.type}, {self.type}}}"
+        called = code.call(kind, name, *map(str, operands), attributes=attributes)
+        if count == 1:
+            return [code.computed(Vector(code, self.dtype, self.width, called), *operands, passed_on=0)]
+        return [code.suspect(self.made_by(f"extractvalue {kind} {called}, {part}")) for part in range(count)]
 
     def overflows(self, operation: str, other: Any) -> Vector:
         name = f"llvm.{'s' if self.dtype.kind == 'i' else 'u'}{operation}.with.overflow.{suffix(self.dtype, 1)}"
@@ -363,3 +363,31 @@ class Variable:
     def set(self, element: Any) -> None:
         for part, slot in zip(parts(element), self._slots, strict=True):
             self._code.store(str(part), slot)
+
+
+def _vector_function(module: Module, function: str, width: int, arity: int) -> str:
+    """Of doubles. It is compiled once for each module."""
+    if (function, width) in module.helpers:
+        return module.helpers[function, width]
+    code, formula = Machine(module), FORMULAS[function]
+    operands = [Vector(code, DTYPES["d"], width, f"%x{index}") for index in range(arity)]
+    is_unusual: Any = formula.is_unusual(*operands)
+    usual = formula.usual(*(is_unusual.select(each.like(1), each) for each in operands))
+    results = [Variable(code, DTYPES["d"], width) for _ in usual]
+    for result, value in zip(results, usual, strict=True):
+        result.set(value)
+    with code.when(is_unusual.fold("or").name, COLD), code.loop(0, width) as lane:
+        is_wanted, first, *others = (
+            each.made_by(f"extractelement {each}, i64 {lane}", width=1) for each in (is_unusual, *operands)
+        )
+        with code.when(is_wanted.name):
+            for result, number in zip(results, first.call_library(function, *others), strict=True):
+                result.set(operands[0].made_by(f"insertelement {result.get()}, {number}, i64 {lane}"))
+    kind, returned = operands[0].type, results[0].get().name
+    if len(results) == 2:
+        kind, returned = f"{{{kind}, {kind}}}", "poison"
+        for part, result in enumerate(results):
+            returned = code.value(f"insertvalue {kind} {returned}, {result.get()}, {part}")
+    code.do(f"ret {kind} {returned}")
+    header = f"internal {kind} @NAME({', '.join(map(str, operands))}) noinline"
+    return module.helpers.setdefault((function, width), module.define(code, header, f"vector_{function}"))

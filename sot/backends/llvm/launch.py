@@ -137,7 +137,7 @@ class Launch:
         each = self.frame.size(sizes.product(nest.extents[:axis] + nest.extents[axis + 1 :]) * nest.cost)
         grain = code.add(code.value(f"udiv i64 {_CHUNK}, {each}"), 1)
         if axis < len(nest.extents) - 1:
-            return grain
+            return code.value(f"and i64 {code.add(grain, 7)}, -8") if axis == nest.tiled_axis else grain
         if axis:  # Columns are shared in wide bands, because narrow ones defeat the prefetcher.
             bands = code.multiply(code.add(code.value(f"udiv i64 {extent}, {2 * _WIDEST_BAND}"), 1), 2)
             grain = code.extreme("max", grain, code.add(code.value(f"udiv i64 {extent}, {bands}"), 1))

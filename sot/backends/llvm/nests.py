@@ -104,6 +104,15 @@ class Nest:
         return not self.keeps_order or (isinstance(self.node.op, Scan) and len(self.extents) > 1)
 
     @property
+    def tiled_axis(self) -> int | None:
+        """For a reduction of whole vectors: a kept axis along which some of them are the same."""
+        if not self.reduction or self.reduced[-1] or not self.operations or any(map(self.is_library_loop, self.terms)):
+            return None
+        vectors = [read for read in self.reads if read.strides[-1] != 0]
+        kept = (axis for axis in reversed(range(len(self.extents) - 1)) if not self.reduced[axis])
+        return next((axis for axis in kept if any(read.strides[axis] == 0 for read in vectors)), None)
+
+    @property
     def reads(self) -> list[Access]:
         return [term for term in self.terms if isinstance(term, Access) and term.root]
 

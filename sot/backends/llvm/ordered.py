@@ -51,7 +51,8 @@ class MaskKernel(Kernel):
     def _inner_loops(self) -> None:
         target = self.nest.target
         assert target
-        has_vectors = target.dtype.kind in "iuf" and (self._packs or target.strides[-1] == target.dtype.itemsize)
+        is_dense = target.strides[-1] == target.dtype.itemsize
+        has_vectors = target.dtype.kind != "b" if self._packs else is_dense and target.dtype.kind in "iuf"
         self._blocks(None, lambda start, stop: self._steps(start, stop, self.width if has_vectors else 1, self._move))
 
     def _move(self, position: Word, group: Group, evaluate: Callable[[int], Any]) -> None:
@@ -61,20 +62,25 @@ class MaskKernel(Kernel):
         selected = evaluate(nest.mask) if group.active is None else evaluate(nest.mask) & group.mask(code)
         value = evaluate(nest.result) if self._packs else None
         destination = cursor if self._packs else self._target(position)[0]
-        name, kind = suffix(dtype, group.width), vector_type(dtype, group.width)
         if group.width == 1:
             with code.when(selected.name):
                 memory.store(code, destination, value or memory.load(code, cursor, dtype))
             count: Vector = selected.astype(WORD)
         else:
             if self._packs:
-                code.call("void", f"llvm.masked.compressstore.{name}", str(value), f"ptr {cursor}", str(selected))
+                numbers = memory.interleaved(value)
+                mask = selected.shuffle([lane * group.width // numbers.width for lane in range(numbers.width)])
+                name = suffix(numbers.dtype, numbers.width)
+                code.call("void", f"llvm.masked.compressstore.{name}", str(numbers), f"ptr {cursor}", str(mask))
             else:
+                name, kind = suffix(dtype, group.width), vector_type(dtype, group.width)
                 spread = code.call(
                     kind, f"llvm.masked.expandload.{name}", f"ptr {cursor}", str(selected), f"{kind} poison"
                 )
                 code.call(
                     "void", f"llvm.masked.store.{name}.p0", f"{kind} {spread}", f"ptr {destination}", str(selected)
                 )
-            count = selected.astype(WORD).fold("add")
+            bits = selected.made_by(f"bitcast {selected} to i{group.width}").name
+            word = bits if group.width == 64 else code.value(f"zext i{group.width} {bits} to i64")
+            count = Vector(code, WORD, 1, code.call("i64", "llvm.ctpop.i64", f"i64 {word}"))
         code.store(f"ptr {code.offset(cursor, (count * dtype.itemsize).name)}", self._cursor)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from sot.backends.llvm import memory
@@ -22,6 +22,7 @@ from sot.ops.reductions import identity
 _ACCUMULATORS = 4
 _ADDITIONS_IN_A_ROW = 16  # As many as NumPy's own pairwise sum makes.
 _ROWS_AT_ONCE = 8
+_MOST_RESULTS, _MOST_OPERATIONS = 8, 16  # of a register tile
 
 
 def is_settled(nest: Nest, total: Any) -> str:
@@ -31,6 +32,8 @@ def is_settled(nest: Nest, total: Any) -> str:
 
 
 class ReducingKernel(Kernel):
+    _results: Sequence[dict[int, Word]] = ({},)  # For each one that is computed at once, its own indices.
+
     @property
     def op(self) -> Reduce:
         assert self.nest.reduction
@@ -145,37 +148,74 @@ class ReducingKernel(Kernel):
             memory.store(code, self._target(0)[0], total)
         return total
 
+    @contextmanager
+    def _outer_loops(self, kept: list[int]) -> Iterator[None]:
+        """Several results that read the same vectors are computed at once, in registers."""
+        code, axis = self.code, self.nest.tiled_axis
+        if axis is None or self._is_strided:
+            with self._loops(kept):
+                yield
+            return
+        (start, stop), extent = self._ranges[axis], self.nest.extents[axis]
+        count = max(_MOST_OPERATIONS // len(self.nest.operations), 2)
+        count = min(count, _MOST_RESULTS, max(extent, 1) if isinstance(extent, int) else count)
+        with self._loops([each for each in kept if each != axis]), code.loop(start, stop, count) as first:
+            # Past the end the last one is repeated, and stores the same numbers again.
+            last = code.add(stop, -1)
+            self._results = [{axis: code.extreme("min", code.add(first, each), last)} for each in range(count)]
+            yield
+
+    def _each_result(self, position: Word, group: Group) -> Iterator[Callable[[int], Any]]:
+        for indices in self._results:
+            for axis, index in indices.items():
+                self._indices[axis] = index
+            self._evaluators = {}
+            yield self._evaluator(position, group)
+
+    def _stored(self, position: Word, group: Group) -> list[Any]:
+        places = (self._target(position) for _ in self._each_result(position, group))
+        return [memory.load(self.code, pointer, self.op.dtype, stride, group) for pointer, stride in places]
+
+    def _store(self, position: Word, group: Group, values: list[Any]) -> None:
+        for value, _ in zip(values, self._each_result(position, group), strict=True):
+            pointer, stride = self._target(position)
+            memory.store(self.code, pointer, value, stride, group)
+
     def _reduce_outer(self) -> None:
         """Rows are added to the result in order, as NumPy does, a few at a time while a vector stays in registers."""
-        code, nest, op = self.code, self.nest, self.op
+        code, nest, op, count = self.code, self.nest, self.op, len(self._results)
         *slow, rows = self._outer_reduced
         has_calls = any(map(nest.is_library_loop, nest.terms))
         short = isinstance(nest.extents[-1], int) and nest.extents[-1] <= _ACCUMULATORS * self.width
-        batch = 1 if has_calls else 256 if short else _ROWS_AT_ONCE
+        batch = 1 if has_calls else 256 if short else _ROWS_AT_ONCE * min(count, 2)
+        is_one_batch = short and batch > 1 and sizes.interval(nest.extents[rows])[1] <= batch
         is_blocked = batch > 1 and op.alias != "reduce"  # BLAS keeps several partial sums of a product.
-        width = self.width * (1 if self._is_strided or has_calls else _ACCUMULATORS if short else 2)
+        width = self.width * (1 if self._is_strided or has_calls else _ACCUMULATORS if short and count == 1 else 2)
 
-        def clear(position: Word, group: Group, evaluate: Callable[[int], Any]) -> None:
-            pointer, stride = self._target(position)
-            memory.store(code, pointer, self._identity(group.width), stride, group)
+        def clear(position: Word, group: Group, _: object) -> None:
+            self._store(position, group, [self._identity(group.width)] * count)
 
-        def consume(position: Word, group: Group, evaluate: Callable[[int], Any]) -> None:
-            pointer, stride = self._target(position)
-            total = Variable(code, op.dtype, group.width)
-            before = memory.load(code, pointer, op.dtype, stride, group)
-            total.set(self._identity(group.width) if is_blocked else before)
-            with ExitStack() as stack:
+        def consume(position: Word, group: Group, _: object) -> None:
+            totals = [Variable(code, op.dtype, group.width) for _ in range(count)]
+            starts = [self._identity(group.width)] * count if is_blocked else self._stored(position, group)
+            for total, start in zip(totals, starts, strict=True):
+                total.set(start)
+            with self._loops(slow if is_one_batch else []), ExitStack() as stack:
                 if batch > 1:
                     self._indices[rows] = stack.enter_context(code.loop(first_row, last_row))
-                total.set(self._accumulate(total.get(), evaluate))
+                for total, evaluate in zip(totals, self._each_result(position, group), strict=True):
+                    total.set(self._accumulate(total.get(), evaluate))
                 self._note_faults()
-            after = self._unwatched(self.combine(before, total.get())) if is_blocked else total.get()
+            sums = [total.get() for total in totals]
+            if is_blocked:
+                pairs = zip(self._stored(position, group), sums, strict=True)
+                sums = [self._unwatched(self.combine(*pair)) for pair in pairs]
             code.is_watching = op.may_fault
-            memory.store(code, pointer, each_part(code.suspect, after), stride, group)
+            self._store(position, group, [each_part(code.suspect, each) for each in sums])
 
         with code.when(code.compare("eq", self.bindings.size(nest.resumes), 0)):
             self._steps(*self._ranges[-1], self.width, clear)
-        with self._loops(slow), code.loop(*self._ranges[rows], batch) as first_row:
+        with self._loops([] if is_one_batch else slow), code.loop(*self._ranges[rows], batch) as first_row:
             self._indices[rows] = first_row
             last_row = code.extreme("min", code.add(first_row, batch), self._ranges[rows][1])
             self._blocks(None, lambda start, stop: self._steps(start, stop, width, consume, self.width))
