@@ -17,11 +17,14 @@ typedef struct {
     Py_ssize_t most_loads;
 } GuardTree;
 
-static PyObject *run_entry(PyObject *entry, PyObject **registers)
+static inline PyObject *run_entry(PyObject *entry, PyObject **registers, Py_ssize_t count)
 {
     if (entry == Py_None)
         return sot_miss;
-    return ((Program *)entry)->retired ? NULL : sot_run_program((Program *)entry, registers);
+    Program *program = (Program *)entry;
+    if (program->retired)
+        return NULL;
+    return UNLIKELY(sot_timing) ? sot_timed_run(program, registers, count) : sot_run_program(program, registers);
 }
 
 /* Tries `node` and its siblings in the order in which they were added. */
@@ -37,7 +40,7 @@ static PyObject *walk(Node *node, PyObject **registers, Py_ssize_t filled)
                 break;
             }
             if (step->kind == ENTRY) {
-                outcome = run_entry(step->object, registers);
+                outcome = run_entry(step->object, registers, top);
                 break;
             }
             if (step->kind < HAS_TYPE)
@@ -53,9 +56,27 @@ static PyObject *walk(Node *node, PyObject **registers, Py_ssize_t filled)
     return outcome;
 }
 
+/* Tries the `(entry, registers)` pairs that a lookup written in Python gives in place of a tree. */
+static __attribute__((noinline)) PyObject *ask(PyObject *lookup, PyObject *function, PyObject *const *slots,
+                                               Py_ssize_t count)
+{
+    PyObject *values = sot_list_of(slots, count), *outcome = NULL;
+    PyObject *found = values ? sot_tell(lookup, "matches", "(OO)", function, values) : NULL;
+    for (Py_ssize_t i = 0; found && i < PyList_GET_SIZE(found) && !outcome && !PyErr_Occurred(); i++) {
+        PyObject *entry, *registers;
+        if (PyArg_ParseTuple(PyList_GET_ITEM(found, i), "OO!", &entry, &PyList_Type, &registers))
+            outcome = run_entry(entry, PySequence_Fast_ITEMS(registers), PyList_GET_SIZE(registers));
+    }
+    Py_XDECREF(found);
+    Py_XDECREF(values);
+    return outcome;
+}
+
 /* Borrows its arguments. NULL is a miss, or an error if one is set. */
 PyObject *sot_dispatch(PyObject *object, PyObject *function, PyObject *const *slots, Py_ssize_t count)
 {
+    if (UNLIKELY(!Py_IS_TYPE(object, &GuardTreeType)))
+        return ask(object, function, slots, count);
     GuardTree *tree = (GuardTree *)Py_NewRef(object); /* Pins the code against a reset. */
     PyObject *registers[1 + count + tree->most_loads];
     registers[0] = function;
@@ -64,6 +85,44 @@ PyObject *sot_dispatch(PyObject *object, PyObject *function, PyObject *const *sl
     PyObject *outcome = walk(tree->root, registers, 1 + count);
     Py_DECREF(tree);
     return outcome;
+}
+
+/* Adds `(entry, registers)` to `found` for each leaf below `node` and its siblings whose guards hold. */
+static void collect(Node *node, PyObject **registers, Py_ssize_t filled, PyObject *found)
+{
+    for (; node && !PyErr_Occurred(); node = node->sibling) {
+        const GuardStep *step = &node->step;
+        if (step->kind == ENTRY) {
+            PyObject *pair = Py_BuildValue("ON", step->object, sot_list_of(registers, filled));
+            if (pair)
+                PyList_Append(found, pair);
+            Py_XDECREF(pair);
+        }
+        else if (step->kind < HAS_TYPE) {
+            registers[filled] = sot_load(step, registers[step->numbers[0]]);
+            collect(node->child, registers, filled + 1, found);
+            Py_DECREF(registers[filled]);
+        }
+        else if (sot_check(step, registers))
+            collect(node->child, registers, filled, found);
+    }
+}
+
+/* matches(function, slots) runs nothing. */
+static PyObject *matches(GuardTree *self, PyObject *args)
+{
+    PyObject *function, *slots, *found;
+    if (!PyArg_ParseTuple(args, "O!O!", &PyFunction_Type, &function, &PyList_Type, &slots) || !(found = PyList_New(0)))
+        return NULL;
+    Py_ssize_t count = PyList_GET_SIZE(slots);
+    PyObject *registers[1 + count + self->most_loads];
+    registers[0] = function;
+    for (Py_ssize_t i = 0; i < count; i++)
+        registers[1 + i] = PyList_GET_ITEM(slots, i);
+    collect(self->root, registers, 1 + count, found);
+    if (PyErr_Occurred())
+        Py_CLEAR(found);
+    return found;
 }
 
 static void free_nodes(Node *node)
@@ -138,5 +197,9 @@ PyTypeObject GuardTreeType = {
     .tp_basicsize = sizeof(GuardTree),
     .tp_new = PyType_GenericNew,
     .tp_dealloc = (destructor)destroy,
-    .tp_methods = (PyMethodDef[]){{"add", (PyCFunction)add, METH_O}, {NULL}},
+    .tp_methods = (PyMethodDef[]){
+        {"add", (PyCFunction)add, METH_O},
+        {"matches", (PyCFunction)matches, METH_VARARGS},
+        {NULL},
+    },
 };

@@ -52,9 +52,25 @@ void sot_restore_watch(Watch previous)
 Watch sot_watch(Point *point, PyObject *own_code)
 {
     Watch previous = watch;
-    bool worthwhile = point && point->patience > -PATIENCE && nesting < MAX_NESTING;
+    bool worthwhile = point && point->patience > -PATIENCE && !point->hides_callees && nesting < MAX_NESTING;
     sot_restore_watch((Watch){worthwhile ? point : NULL, own_code});
     return previous;
+}
+
+/* Calls a method of the compiler's, out of the hook's sight. */
+PyObject *sot_tell(PyObject *receiver, const char *method, const char *tuple_format, ...)
+{
+    va_list values;
+    va_start(values, tuple_format);
+    PyObject *args = Py_VaBuildValue(tuple_format, values);
+    va_end(values);
+    Watch previous = sot_watch(NULL, NULL);
+    PyObject *bound = args ? PyObject_GetAttrString(receiver, method) : NULL;
+    PyObject *result = bound ? PyObject_Call(bound, args, NULL) : NULL;
+    sot_restore_watch(previous);
+    Py_XDECREF(bound);
+    Py_XDECREF(args);
+    return result;
 }
 
 static bool stack_is_low(void)
@@ -133,16 +149,16 @@ static PyObject *evaluate(PyThreadState *thread, struct _PyInterpreterFrame *fra
     PyObject *function = sot_frame_function(frame), *result = sot_miss;
     int suspends = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR;
     int64_t runs_before = sot_native_runs;
+    Point *start = NULL;
     nesting++;
     if ((code->co_flags & (suspends | CO_OPTIMIZED)) == CO_OPTIMIZED && PyFunction_Check(function) &&
         PyFunction_GET_CODE(function) == (PyObject *)code) {
-        Point *start = sot_start_point(watcher->translator, function);
+        start = sot_start_point(watcher->translator, function);
         if (!start || start->tree || !start->closed)
             result = start ? run_translated(start, frame) : NULL;
-        Py_XDECREF(start);
     }
     watcher->helped_callees |= sot_native_runs != runs_before;
-    watcher->patience = sot_native_runs == runs_before ? watcher->patience - 1 : 0;
+    watcher->patience = sot_native_runs == runs_before && !watcher->is_tireless ? watcher->patience - 1 : 0;
 
     if (result != sot_miss)
         result = sot_skip_frame(thread, frame, result);
@@ -151,11 +167,14 @@ static PyObject *evaluate(PyThreadState *thread, struct _PyInterpreterFrame *fra
         result = predecessor(thread, frame, 0);
     }
     else {
-        Watch previous = sot_watch(watcher, NULL);
+        /* Below a tireless point, each function that has been judged spends patience of its own. */
+        bool is_own = start && (start->hides_callees || (watcher->is_tireless && (start->tree || start->closed)));
+        Watch previous = sot_watch(is_own ? start : watcher, NULL);
         result = predecessor(thread, frame, 0);
         if (watcher->patience > -PATIENCE)
             sot_restore_watch(previous);
     }
+    Py_XDECREF(start);
     nesting--;
     return result;
 }

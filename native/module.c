@@ -21,6 +21,14 @@ int64_t *sot_read_numbers(PyObject *tuple, int *count)
     return numbers;
 }
 
+PyObject *sot_list_of(PyObject *const *items, Py_ssize_t count)
+{
+    PyObject *list = PyList_New(count);
+    for (Py_ssize_t i = 0; list && i < count; i++)
+        PyList_SET_ITEM(list, i, Py_NewRef(items[i] ? items[i] : sot_unbound));
+    return list;
+}
+
 static PyObject *native_runs(PyObject *module, PyObject *unused)
 {
     return PyLong_FromLongLong(sot_native_runs);
@@ -169,7 +177,7 @@ static int fill(PyObject *module)
     if (add_table(module, "SYMBOLS", symbols) || add_table(module, "OFFSETS", offsets) ||
         PyModule_AddStringConstant(module, "CALLER_NAME", CALLER_NAME))
         return -1;
-    return PyModule_AddFunctions(module, functions);
+    return PyModule_AddFunctions(module, functions) || PyModule_AddFunctions(module, sot_observing_functions) ? -1 : 0;
 }
 
 int sot_fill_module(uintptr_t module)

@@ -26,6 +26,7 @@ extern int64_t sot_native_runs;
 
 /* module.c */
 int64_t *sot_read_numbers(PyObject *tuple, int *count);
+PyObject *sot_list_of(PyObject *const *items, Py_ssize_t count);
 
 /* memory.c */
 
@@ -210,6 +211,8 @@ typedef struct {
     char is_start;
     char closed;
     char discarded;
+    char is_tireless;   /* Its stretch is a whole program, which the hook never leaves. */
+    char hides_callees; /* The hook leaves alone whatever its function calls. */
 } Point;
 
 extern PyTypeObject PointType, ContinuationType;
@@ -228,6 +231,15 @@ PyObject *sot_call_watched(Point *point, PyObject *function, PyObject *const *ar
 Watch sot_watch(Point *point, PyObject *own_code);
 void sot_restore_watch(Watch previous);
 Point *sot_start_point(PyObject *translator, PyObject *function);
+PyObject *sot_tell(PyObject *receiver, const char *method, const char *tuple_format, ...);
+
+/* observing.c */
+enum { IN_PYTHON, IN_NATIVE_CODE, IN_LIBRARY, IN_COMPILER, PHASES };
+extern int sot_timing;         /* How many steps are being timed, on all threads. */
+extern PyObject *sot_observer; /* If set, it hears of each call of a wrapper; see sot/diagnostics/steps.py. */
+extern PyMethodDef sot_observing_functions[];
+PyObject *sot_timed_run(Program *program, PyObject **registers, Py_ssize_t count);
+PyObject *sot_timed_call(Run *run, PyObject *plan, const int64_t *record);
 
 /* frames.c */
 struct _PyInterpreterFrame;

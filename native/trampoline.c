@@ -49,14 +49,10 @@ static PyObject *run_compiled(Point *point, PyObject *function, PyObject *const 
             return outcome;
         if (point->closed || translated)
             return sot_miss;
-        PyObject *values = PyList_New(count);
+        PyObject *values = sot_list_of(slots, count);
         if (!values)
             return NULL;
-        for (Py_ssize_t i = 0; i < count; i++)
-            PyList_SET_ITEM(values, i, Py_NewRef(slots[i]));
-        Watch previous = sot_watch(NULL, NULL);
-        PyObject *done = PyObject_CallMethod((PyObject *)point, "translate", "OO", function, values);
-        sot_restore_watch(previous);
+        PyObject *done = sot_tell((PyObject *)point, "translate", "(OO)", function, values);
         /* The compiler's garbage must not keep the program's objects alive. */
         PyList_SetSlice(values, 0, count, NULL);
         Py_DECREF(values);
@@ -70,9 +66,7 @@ static PyObject *run_compiled(Point *point, PyObject *function, PyObject *const 
 static PyObject *resume_code(Point *point)
 {
     if (UNLIKELY(!point->resume_code)) {
-        Watch previous = sot_watch(NULL, NULL);
-        PyObject *code = PyObject_CallMethod((PyObject *)point, "build_resume_code", NULL);
-        sot_restore_watch(previous);
+        PyObject *code = sot_tell((PyObject *)point, "build_resume_code", "()");
         Py_XSETREF(point->resume_code, code);
     }
     return point->resume_code;
@@ -114,9 +108,7 @@ static PyObject *re_enter(Continuation *state)
     PyObject *outcome = run_compiled(point, state->function, state->slots, Py_SIZE(state));
     point->misses = outcome == sot_miss ? point->misses + 1 : 0;
     if (UNLIKELY(point->misses == MISSES_IN_A_ROW)) {
-        Watch previous = sot_watch(NULL, NULL);
-        PyObject *done = PyObject_CallMethod((PyObject *)point, "drop_stop", NULL);
-        sot_restore_watch(previous);
+        PyObject *done = sot_tell((PyObject *)point, "drop_stop", "()");
         point->misses = 0;
         if (!done)
             return NULL;
@@ -194,6 +186,11 @@ static PyObject *construct_continuation(PyObject *type, PyObject *const *args, s
     return (PyObject *)save((Point *)args[0], args[2], args[1] == Py_True, args + 3, count - 3);
 }
 
+static PyObject *list_slots(Continuation *self, PyObject *unused)
+{
+    return sot_list_of(self->slots, Py_SIZE(self));
+}
+
 static void free_continuation(Continuation *self)
 {
     for (Py_ssize_t i = 0; i < Py_SIZE(self); i++)
@@ -211,6 +208,7 @@ PyTypeObject ContinuationType = {
     .tp_dealloc = (destructor)free_continuation,
     .tp_as_number = &(PyNumberMethods){.nb_negative = (unaryfunc)restore_frame, .nb_invert = finish_callee},
     .tp_vectorcall = construct_continuation,
+    .tp_methods = (PyMethodDef[]){{"slots", (PyCFunction)list_slots, METH_NOARGS}, {NULL}},
 };
 
 static void free_point(Point *self)
@@ -239,6 +237,8 @@ PyTypeObject PointType = {
         {"is_start", T_BOOL, offsetof(Point, is_start)},
         {"closed", T_BOOL, offsetof(Point, closed)},
         {"discarded", T_BOOL, offsetof(Point, discarded)},
+        {"is_tireless", T_BOOL, offsetof(Point, is_tireless)},
+        {"hides_callees", T_BOOL, offsetof(Point, hides_callees)},
         {NULL},
     },
 };

@@ -87,9 +87,7 @@ static PyObject *bind_and_enter(Point *start, PyObject *function, PyObject *cons
 
 static bool find_twin(Wrapper *self, bool is_deep)
 {
-    Watch previous = sot_watch(NULL, NULL);
-    PyObject *found = PyObject_CallMethod((PyObject *)self->start, "find_twin", "Oi", self, is_deep);
-    sot_restore_watch(previous);
+    PyObject *found = sot_tell((PyObject *)self->start, "find_twin", "(Oi)", self, is_deep);
     Py_XSETREF(self->twin, found);
     return found;
 }
@@ -118,18 +116,10 @@ static PyObject *call_plainly(Wrapper *self, Point *start, PyObject *const *args
     return result;
 }
 
-static PyObject *call(Wrapper *self, PyObject *const *args, size_t flags, PyObject *names)
+static inline __attribute__((always_inline)) PyObject *enter(Wrapper *self, PyObject *const *args, size_t flags,
+                                                             PyObject *names)
 {
     PyObject *function = self->function, *result;
-    if (UNLIKELY(self->code != PyFunction_GET_CODE(function) || self->start->discarded)) {
-        Point *start = sot_start_point(self->translator, function);
-        if (!start)
-            return NULL;
-        Py_XSETREF(self->start, start);
-        Py_CLEAR(self->twin);
-        self->plain_calls = 0;
-        Py_XSETREF(self->code, Py_NewRef(PyFunction_GET_CODE(function)));
-    }
     bool is_deep = sot_nested_calls >= SHALLOW;
     if (UNLIKELY(is_deep) && (!self->twin || self->twin == Py_False) && !find_twin(self, true))
         return NULL;
@@ -146,6 +136,44 @@ static PyObject *call(Wrapper *self, PyObject *const *args, size_t flags, PyObje
         result = call_plainly(self, start, args, flags, names);
     Py_DECREF(start);
     return result;
+}
+
+/* The observer answers False for "run it plainly", None for "go on", or with a step that it wants to see end. */
+static __attribute__((noinline)) PyObject *call_observed(Wrapper *self, PyObject *const *args, size_t flags,
+                                                         PyObject *names)
+{
+    PyObject *step = sot_tell(sot_observer, "__call__", "(O)", self->function);
+    if (!step)
+        return NULL;
+    PyObject *result = step == Py_False ? sot_call_watched(NULL, self->function, args, flags, names)
+                                        : enter(self, args, flags, names);
+    if (step != Py_False && step != Py_None) {
+        PyObject *type, *error, *traceback;
+        PyErr_Fetch(&type, &error, &traceback);
+        PyObject *done = sot_tell(step, "end", "()");
+        if (!done)
+            Py_CLEAR(result);
+        if (type)
+            PyErr_Restore(type, error, traceback);
+        Py_XDECREF(done);
+    }
+    Py_DECREF(step);
+    return result;
+}
+
+static PyObject *call(Wrapper *self, PyObject *const *args, size_t flags, PyObject *names)
+{
+    PyObject *function = self->function;
+    if (UNLIKELY(self->code != PyFunction_GET_CODE(function) || self->start->discarded)) {
+        Point *start = sot_start_point(self->translator, function);
+        if (!start)
+            return NULL;
+        Py_XSETREF(self->start, start);
+        Py_CLEAR(self->twin);
+        self->plain_calls = 0;
+        Py_XSETREF(self->code, Py_NewRef(PyFunction_GET_CODE(function)));
+    }
+    return UNLIKELY(sot_observer) ? call_observed(self, args, flags, names) : enter(self, args, flags, names);
 }
 
 static PyObject *construct(PyTypeObject *type, PyObject *args, PyObject *keywords)
