@@ -23,8 +23,8 @@ _translators: weakref.WeakSet[Translator] = weakref.WeakSet()
 _shared: dict[tuple[str, tuple[str, ...], str], Translator] = {}
 
 
-def new_translator(backend: str, passes: tuple[str, ...] = ()) -> Translator:
-    translator = Translator(backend.strip().lower() if isinstance(backend, str) else backend, passes)
+def new_translator(backend: str, passes: tuple[str, ...] = (), kind: type[Translator] = Translator) -> Translator:
+    translator = kind(backend.strip().lower() if isinstance(backend, str) else backend, passes)
     _translators.add(translator)
     return translator
 

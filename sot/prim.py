@@ -76,7 +76,7 @@ def prim_forward_enabled() -> bool:
 
 
 def set_prim_backward_enabled(enabled: bool) -> None:
-    """Whether compiled gradients are made of primitives. It is only stored."""
+    """Whether gradients go through the primitives of a composite, or use its closed-form rule."""
     _set(backward=enabled)
 
 
@@ -85,7 +85,7 @@ def prim_backward_enabled() -> bool:
 
 
 def set_prim_eager_enabled(enabled: bool) -> None:
-    """Whether gradients outside compiled code are made of primitives. It is only stored."""
+    """Takes the place of the backward switch for `backend="numpy"`."""
     _set(eager=enabled)
 
 

@@ -273,6 +273,8 @@ def _from_super(ex: Executor, proxy: Super, name: str) -> Any:
 
 
 def _from_module(ex: Executor, module: ModuleType, name: str) -> Any:
+    if module.__name__ == "sot":
+        getattr(module, name, None)  # Its heavier parts are imported on first use.
     namespace = ex.inputs.known_object(vars(module))
     if namespace and (namespace, name) in ex.path.heap:
         return containers.present(ex, ex.path.heap[namespace, name])

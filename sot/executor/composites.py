@@ -11,15 +11,20 @@ from sot.ops import switches
 if TYPE_CHECKING:
     from sot.executor.executor import Executor
 
+CLOSED_FORMS: list[Any] = []  # The functions that sot.autograd can differentiate whole.
+
 
 def stays_whole(ex: Executor, function: Any) -> bool:
-    """Whether the function is a composite that is switched off or skipped."""
+    """Whether the function is a composite that is switched off or skipped. A gradient has its own switches."""
     name = switches.composite_name(function)
     if name is None:
         return False
     current, number = switches.current_with_number()
     ex.guards.add(Kind.HAS_LENGTH, None, ex.guards.constant(switches.CURRENT).register, number)
-    return current.whole is None or name in current.whole
+    whole = current.whole
+    if ex.gradient_orders:
+        whole = current.whole_in_gradients(ex.sites.backend) if function in CLOSED_FORMS else frozenset()
+    return whole is None or name in whole
 
 
 def substitute(ex: Executor, function: Any) -> Any:

@@ -39,6 +39,7 @@ Site: TypeAlias = tuple[tuple[int, int], ...]  # An instruction and the calls th
 MAX_NODES = 6000
 MAX_STEPS = 100_000
 MAX_INLINE_DEPTH = 24
+_FRAMES_PER_GRADIENT = 6
 _MAX_UNMERGED = 4
 _MAX_SEPARATED = 16
 _ENDS_STATEMENT = (Action.STORE_FAST, Action.STORE_ITEM, Action.STORE_ATTR, Action.STORE_DEREF, Action.POP)
@@ -68,7 +69,7 @@ class Activation:
 
     @property
     def is_polyfill(self) -> bool:
-        return bool(self.function.owner.value.__globals__.get("__name__") == POLYFILLS)
+        return bool(self.function.owner.value.__globals__.get("__name__") in POLYFILLS)
 
 
 class Executor:
@@ -93,6 +94,7 @@ class Executor:
         self.written_objects: set[Object] = set()
         self.fetches = Fetches()
         self.captures_control_flow = ENV_WITH_CONTROL_FLOW.get()
+        self.gradient_orders: list[int] = []  # For each gradient being traced, how often its code is differentiated.
         self.has_dated_iterators = False
         self.is_last_step = True
         self.after_step: Callable[[], Any] | None = None
@@ -108,7 +110,7 @@ class Executor:
     def flow(self) -> Flow:
         return self.activation.flow
 
-    def _frame(self, callee: Callee | None = None) -> Frame:
+    def frame(self, callee: Callee | None = None) -> Frame:
         path = self.path
         return Frame(
             self.activation.function, self.flow, path.position, tuple(path.variables), tuple(path.stack), callee
@@ -118,7 +120,7 @@ class Executor:
     def location(self) -> Location:
         current = Frame(self.activation.function, self.flow, self.path.position, (), ())
         places = (frame.location for frame in (current, *reversed(self.callers)))
-        return next((place for place in places if place.namespace.get("__name__") != POLYFILLS), current.location)
+        return next((place for place in places if place.namespace.get("__name__") not in POLYFILLS), current.location)
 
     def current_site(self) -> Site:
         return (*((id(frame.flow), frame.position) for frame in self.callers), (id(self.flow), self.path.position))
@@ -127,7 +129,7 @@ class Executor:
         return self._failures.get(self.current_site(), 0)
 
     def note_effect(self) -> None:
-        if self.activation.is_atomic:
+        if self.activation.is_atomic and not self.gradient_orders:  # An exit from a gradient undoes its effects.
             raise BreakGraphError(Reason.UNSUPPORTED_OPERATION, "an operator method or a generator has a side effect")
         self.path.is_stale = True
 
@@ -148,14 +150,14 @@ class Executor:
         return replace(checkpoint.snapshot, on_frequent=give_up_guess)
 
     def raising_snapshot(self) -> Snapshot:
-        frames = (*self.callers, self._frame(Callee.RESULT_IS_DROPPED))
+        frames = (*self.callers, self.frame(Callee.RESULT_IS_DROPPED))
         snapshot = Rebuilder(self.inputs, self.sites, self.path.heap).continuing(frames, interpret=True)
         return replace(snapshot, raises=True)
 
     def refresh_checkpoint(self) -> None:
         path = self.path
         if path.is_stale and not self.activation.is_atomic and path.position != RETURNED:
-            path.checkpoint, path.is_stale = Checkpoint((*self.callers, self._frame()), path.heap), False
+            path.checkpoint, path.is_stale = Checkpoint((*self.callers, self.frame()), path.heap), False
 
     def switch_to(self, path: Path) -> None:
         self.path, self.g.block, self.g.muted = path, path.block, path.muted
@@ -373,7 +375,7 @@ class Executor:
 
     def break_graph(self, error: BreakGraphError) -> None:
         has_returned = self.path.position == RETURNED
-        is_doomed = not has_returned and any(frame.is_doomed for frame in (self._frame(), *self.callers))
+        is_doomed = not has_returned and any(frame.is_doomed for frame in (self.frame(), *self.callers))
         if is_doomed:
             error = raises("an exception is being prepared")  # CPython words its message too.
         if not (has_returned or error.filename):
@@ -398,7 +400,7 @@ class Executor:
 
     def _depart(self, error: BreakGraphError | None, stops: list[int], *, interpret: bool) -> None:
         rebuilder = Rebuilder(self.inputs, self.sites, self.path.heap)
-        snapshot = rebuilder.continuing((*self.callers, self._frame()), interpret=interpret)
+        snapshot = rebuilder.continuing((*self.callers, self.frame()), interpret=interpret)
         self.departures[snapshot] = self._departure(error, stops)
         self.path.block.end = Exit(snapshot)
 
@@ -425,7 +427,7 @@ class Executor:
         activation.is_atomic = self.activation.is_atomic or callee is None or not was_last_step
         activation.branch_count = caller.branch_count
         self._check_depth(activation)
-        self.callers.append(self._frame(callee or Callee.RESULT_IS_DROPPED))
+        self.callers.append(self.frame(callee or Callee.RESULT_IS_DROPPED))
         self._activate(activation)
         try:
             returned = self.trace_region(caller.copy(position=0, variables=variables, stack=[]), None)[1]
@@ -450,5 +452,5 @@ class Executor:
         same = [each for each in self.activations if each.flow is activation.flow]
         if same and not activation.is_polyfill and (len(same) >= 4 or activation.branch_count > same[-1].branch_count):
             raise BreakGraphError(Reason.RECURSION, f"{activation.flow.code.co_name} calls itself")
-        if len(self.activations) >= MAX_INLINE_DEPTH:
+        if len(self.activations) >= MAX_INLINE_DEPTH + _FRAMES_PER_GRADIENT * len(self.gradient_orders):
             raise BreakGraphError(Reason.LIMIT, "calls are nested too deeply")

@@ -48,6 +48,9 @@ from sot.ops.faults import errstate_ignoring
 class Sites(Protocol):
     """Where the executor finds decoded code, and the points at which CPython or a later graph takes over."""
 
+    @property
+    def backend(self) -> str: ...
+
     def flow(self, code: CodeType) -> Flow: ...
 
     def point(self, code: CodeType, position: int, depth: int, callee: Callee | None) -> native.Point: ...

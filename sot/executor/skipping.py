@@ -17,7 +17,7 @@ _LIBRARIES = {
 _STANDARD_LIBRARY = (sysconfig.get_path("stdlib") + os.sep, "<frozen ")
 _SUSPENDS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 
-POLYFILLS = "sot.executor.polyfills"
+POLYFILLS = ("sot.executor.polyfills", "sot.autograd.api", "sot.autograd.matrices")
 ignored_modules: set[str] = set()
 KEEP_IN_PYTHON = "_sot_not_to_static"
 
@@ -25,7 +25,7 @@ KEEP_IN_PYTHON = "_sot_not_to_static"
 def is_skipped(function: FunctionType) -> bool:
     module = str(function.__globals__.get("__name__"))
     package = module.partition(".")[0]
-    if module == POLYFILLS:
+    if module in POLYFILLS:
         return False
     if package in sys.stdlib_module_names and function.__code__.co_filename.startswith(_STANDARD_LIBRARY):
         return True

@@ -182,6 +182,7 @@ class Snapshot:
     location: Location
     is_return: bool = False
     raises: bool = False  # It raises the error of the call that exits to it, instead of repeating that call.
+    restarts: bool = False  # It goes back to the start of a gradient, so signals are served without it.
     is_doomed: bool = False  # CPython goes on from it only to raise an exception.
     saving: float = 0  # What the straight path to it saves; see sot/passes/worth.py.
     on_frequent: Callable[[Any], None] | None = None

@@ -17,7 +17,7 @@ from sot.utils.digraphs import immediate_dominators, natural_loops, predecessors
 _SHORT_WAY_OUT = 12  # nodes
 
 
-def _successors(block: BasicBlock) -> list[BasicBlock]:
+def successors(block: BasicBlock) -> list[BasicBlock]:
     if isinstance(block.end, Branch):
         return [block.end.not_taken, block.end.taken]
     return [block.end.target] if isinstance(block.end, Goto) else []
@@ -30,11 +30,11 @@ def _counter(block: BasicBlock) -> Counter | None:
 class _Structurer:
     """Loop headers hold no nodes, and are entered by a single `Goto`."""
 
-    def __init__(self, entry: BasicBlock) -> None:
-        order = reverse_postorder(entry, _successors)
-        sources = predecessors(order, _successors)
+    def __init__(self, entry: BasicBlock, short_way_out: int) -> None:
+        order = reverse_postorder(entry, successors)
+        sources = predecessors(order, successors)
         parent = immediate_dominators(order, sources)
-        loops = natural_loops(order, _successors)
+        loops = natural_loops(order, successors)
         self.headers = {block for block in order if block in loops or _counter(block)}
         self.weight = {block: len(block.nodes) + 1000 * (block in self.headers) for block in order}
         for block in reversed(order[1:]):
@@ -50,7 +50,7 @@ class _Structurer:
             counted_out = isinstance(owner.end, Branch) and _counter(owner) and block is owner.end.not_taken
             if counted_out and left in ([], [owner]):
                 continue
-            if left and (is_merge or self.weight[block] > _SHORT_WAY_OUT) and block not in self.headers:
+            if left and (is_merge or self.weight[block] > short_way_out) and block not in self.headers:
                 self.after_loop[left[0]].append(block)
             elif is_merge:
                 (self.after_loop if _counter(owner) else self.after_code)[owner].append(block)
@@ -134,5 +134,5 @@ class _Structurer:
         return self.weight[block]
 
 
-def structure(entry: BasicBlock) -> Region:
-    return _Structurer(entry).region(entry, [])
+def structure(entry: BasicBlock, short_way_out: int = _SHORT_WAY_OUT) -> Region:
+    return _Structurer(entry, short_way_out).region(entry, [])

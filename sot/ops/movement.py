@@ -98,10 +98,11 @@ class Scan(Op):
 
     function: Elementwise
     dtype: DType
+    is_quiet: bool = False
 
     @property
     def may_fault(self) -> bool:
-        return self.dtype.kind in self.function.faults
+        return self.dtype.kind in self.function.faults and not self.is_quiet
 
     def source(self, node: Node, name: Namer) -> str:
         options = f"axis=-1, dtype={dtype_source(self.dtype)}"

@@ -56,6 +56,7 @@ class Map(Op):
     narrows: bool = False  # Converting an operand may overflow.
     alias: str = ""  # What a warning calls it, if it is a part of another function.
     may_raise: bool = False  # In Python, where machine code gives an infinity or a NaN for the next check to find.
+    is_quiet: bool = False  # It is part of a gradient, which never warns.
 
     @property
     def is_check(self) -> bool:
@@ -66,7 +67,7 @@ class Map(Op):
         kind = self.inputs[-1].kind
         warns = any(dtype.kind in self.function.faults for dtype in self.inputs)
         wraps = self.semantics is Semantics.SCALAR and kind in "iu" and kind in self.function.scalar_formulas
-        return self.semantics is not Semantics.PYTHON and (warns or wraps or self.narrows)
+        return self.semantics is not Semantics.PYTHON and not self.is_quiet and (warns or wraps or self.narrows)
 
     def source(self, node: Node, name: Namer) -> str:
         names = [
@@ -161,11 +162,12 @@ class Reduce(Op):
     keepdims: bool = False
     alias: str = "reduce"
     in_c_order: bool = False  # Otherwise the result is laid out like the operand.
+    is_quiet: bool = False
     makes_loops = True
 
     @property
     def may_fault(self) -> bool:
-        return self.dtype.kind in self.function.faults
+        return self.dtype.kind in self.function.faults and not self.is_quiet
 
     def source(self, node: Node, name: Namer) -> str:
         options = f"axis={self.axes}, dtype={dtype_source(self.dtype)}" + ", keepdims=True" * self.keepdims

@@ -52,6 +52,14 @@ class Switches:
         """The composites that translation leaves whole. None stands for all."""
         return self.skip_list if self.is_forward_on else None
 
+    def whole_in_gradients(self, backend: str) -> frozenset[str] | None:
+        """The composites that are differentiated by their closed forms, if they have one."""
+        return self.skip_list if (self.is_eager_on if backend == "numpy" else self.is_backward_on) else None
+
+    @property
+    def effect(self) -> Hashable:
+        return self.whole, self.whole_in_gradients("llvm"), self.whole_in_gradients("numpy")
+
 
 def _first_set(*choices: bool | None) -> bool:
     return next(choice for choice in choices if choice is not None)
@@ -71,7 +79,7 @@ class _Scope(np.ndarray[Any, np.dtype[np.intp]]):
 
 _PROCESS_SCOPE = _Scope.of(Switches(), 0)
 _scope = ContextVar("sot.prim", default=_PROCESS_SCOPE)
-_numbers: dict[frozenset[str] | None, int] = {}
+_numbers: dict[Hashable, int] = {}
 _lock = threading.Lock()
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
@@ -95,9 +103,9 @@ def current_with_number() -> tuple[Switches, int]:
 
 
 def _number(switches: Switches) -> int:
-    if switches.whole == Switches().whole:
+    if switches.effect == Switches().effect:
         return 0
-    return _numbers.setdefault(switches.whole, len(_numbers) + 1)
+    return _numbers.setdefault(switches.effect, len(_numbers) + 1)
 
 
 def update(change: Callable[[Switches], Switches]) -> None:

@@ -17,6 +17,10 @@ class Reason(enum.Enum):
     LONG_UNROLLING = "keep the items' numbers in arrays, one row for each item"
     RECURSION = "write the recursion as a loop"
     RAISES = "nothing to change: CPython raises the exception"
+    NO_DERIVATIVE = "give the step a rule with custom_vjp, or make its input a constant with stop_gradient"
+    SHARED_MEMORY = "copy the array where it gets its second name"
+    GRADIENT_ARGUMENT = "gradients are taken of real floats, arrays of them, and lists, tuples and dicts of those"
+    LEFT_GRAPH = "avoid ints beyond 64 bits, exceptions that are caught, and infinities in Python's own arithmetic"
     INTERNAL_ERROR = "this is a bug in sot; SOT_STRICT_MODE=1 shows its traceback"
     LIMIT = "split the function, or call it with fewer kinds of argument"
 

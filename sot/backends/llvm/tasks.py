@@ -158,6 +158,7 @@ def as_task(
 ) -> Iterator[TaskFrame]:
     """The body runs from %start to %stop. Unless what it writes is listed, no signal can stop it."""
     code, holders, copies = frame.code, [], []
+    written = None if beginning.restarts else written
     for each in written or ():
         if each.is_zero:
             copies.append(words(code, ["i64 0"] * 2))

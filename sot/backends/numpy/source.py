@@ -30,9 +30,10 @@ from sot.ir.graph import (
     Region,
     Snapshot,
     Value,
+    is_array,
     statements,
 )
-from sot.ir.sizes import Expr, Symbol, format_size
+from sot.ir.sizes import Expr, Symbol, format_size, symbols
 from sot.ir.types import INT
 from sot.ops.spelling import NAMESPACE, number_source
 
@@ -122,9 +123,8 @@ class SourceWriter(ABC):
             self.statement(node, target + node.op.source(node, self.name))
 
     def _pass(self, label: Label, arguments: list[Operand | None]) -> None:
-        # An int that is never read may still be part of a sum that is never read.
         pairs = [
-            (self.name(each), self.name(0 if argument is None and each.type == INT else argument))
+            (self.name(each), _unread(each) if argument is None else self.name(argument))
             for each, argument in zip(label.parameters, arguments, strict=True)
         ]
         if pairs := [pair for pair in pairs if pair[0] != pair[1]]:
@@ -229,6 +229,13 @@ class SourceWriter(ABC):
     def function(self, name: str, parameters: str) -> str:
         self.region(self.graph.body, set())
         return "\n".join([f"def {name}({parameters}):", *self.lines, ""])
+
+
+def _unread(parameter: Value) -> str:
+    """An int or a size that is never read may still be part of a sum that is never read."""
+    if is_array(parameter) and any(each.value is parameter for each in symbols(sum(parameter.array.shape))):
+        return f"np.empty({(0,) * parameter.array.rank})"
+    return "0" if parameter.type == INT else "None"
 
 
 def _jumps_to(region: Region, labels: set[Label]) -> bool:
