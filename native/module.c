@@ -144,6 +144,7 @@ static int fill(PyObject *module)
         SYMBOL(sot_legacy_normals), SYMBOL(sot_legacy_exponentials), SYMBOL(sot_lock_stream),
         SYMBOL(sot_unlock_stream), SYMBOL(sot_field),
         SYMBOL(sot_item), SYMBOL(sot_keep), SYMBOL(sot_conforms), SYMBOL(sot_poll), SYMBOL(sot_take_faults),
+        SYMBOL(sot_serve_signals),
         SYMBOL(sot_scalar_fault), SYMBOL(sot_nest_fault), SYMBOL(sot_inner_loop), SYMBOL(sot_spread),
         SYMBOL(sot_run_task), SYMBOL(sot_copy_strided), SYMBOL(PyLong_AsLongLong),
         {"sot_true", (uintptr_t)Py_True}, {NULL},

@@ -110,6 +110,20 @@ int64_t sot_poll(Run *run)
     return (sot_signal_pending() || sot_error_is_due()) && sot_is_main_thread();
 }
 
+/* For a loop that cannot be resumed: runs the signal handlers here. True if one raised, which CPython will see. */
+int64_t sot_serve_signals(Run *run)
+{
+    if (!sot_poll(run))
+        return false;
+    sot_take_gil(run);
+    Watch previous = sot_watch(NULL, NULL);
+    bool has_failed = Py_MakePendingCalls() < 0 || PyErr_CheckSignals() < 0;
+    if (has_failed)
+        sot_raise_later(sot_take_error());
+    sot_restore_watch(previous);
+    return has_failed;
+}
+
 static PyObject *run_python(Program *program, PyObject **registers)
 {
     Watch previous = sot_watch(NULL, NULL);

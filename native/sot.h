@@ -137,6 +137,7 @@ PyObject *sot_item(Run *run, PyObject *sequence, int64_t index);
 Holder *sot_keep(Run *run, PyObject *object);
 int64_t sot_conforms(Run *run, PyObject *object, int64_t expected);
 int64_t sot_poll(Run *run);
+int64_t sot_serve_signals(Run *run);
 
 /* fields.c */
 PyObject *sot_load_field(PyObject *owner, PyObject *name);

@@ -23,14 +23,9 @@ from sot.ops.registry import NotNative
 
 _INDEX = DTYPES["l"]
 
-
-def _each(functions: Sequence[Any], holders: tuple[int | str, ...]) -> dict[Any, tuple[int | str, ...]]:
-    return dict.fromkeys(functions, holders)
-
-
 # The arguments that hold elements, by position and by name.
-MOVERS: dict[Any, tuple[int | str, ...]] = {
-    **_each(
+_GROUPS: list[tuple[Sequence[Any], tuple[int | str, ...]]] = [
+    (
         (
             operator.getitem, np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray, np.copy,
             np.reshape, np.ravel, np.resize, np.transpose, np.swapaxes, np.moveaxis, np.rollaxis, np.squeeze,
@@ -43,17 +38,18 @@ MOVERS: dict[Any, tuple[int | str, ...]] = {
         ),
         (0,),
     ),
-    **_each((np.compress, np.extract, np.choose, np.ndarray.choose), (1,)),
-    **_each([np.full], (1, "fill_value")),
-    **_each([np.where, np.select], (1, 2, "default")),
-    **_each([np.append, "scipy.linalg.toeplitz"], (0, 1, "values", "r")),
-    **_each([np.insert], (0, 2, "values")),
-    **_each([np.pad], (0, "constant_values")),
-    **_each([np.meshgrid, "scipy.linalg.block_diag"], tuple(range(32))),
+    ((np.compress, np.extract, np.choose, np.ndarray.choose), (1,)),
+    ([np.full], (1, "fill_value")),
+    ([np.where, np.select], (1, 2, "default")),
+    ([np.append, "scipy.linalg.toeplitz"], (0, 1, "values", "r")),
+    ([np.insert], (0, 2, "values")),
+    ([np.pad], (0, "constant_values")),
+    ([np.meshgrid, "scipy.linalg.block_diag"], tuple(range(32))),
     # These write to their first argument.
-    **_each((operator.setitem, np.put, np.ndarray.put, np.putmask, np.place, np.put_along_axis), (0, 2)),
-    **_each((np.copyto, np.fill_diagonal, np.ndarray.fill), (0, 1)),
-}  # fmt: skip
+    ((operator.setitem, np.put, np.ndarray.put, np.putmask, np.place, np.put_along_axis), (0, 2)),
+    ((np.copyto, np.fill_diagonal, np.ndarray.fill), (0, 1)),
+]  # fmt: skip
+MOVERS = {function: holders for functions, holders in _GROUPS for function in functions}
 _MOVING_PADS = ("constant", "edge", "reflect", "symmetric", "wrap")
 
 

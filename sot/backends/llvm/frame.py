@@ -218,7 +218,8 @@ class Frame:
         self.burn(1)
         with code.when(code.compare("slt", code.load("i64", self.fuel), 0), COLD):
             code.store(f"i64 {FUEL}", self.fuel)
-            code.leave_if(code.compare("ne", code.call("i64", "sot_poll", RUN), 0), self.exit_label(loop.snapshot))
+            poll = "sot_serve_signals" if loop.snapshot.restarts else "sot_poll"
+            code.leave_if(code.compare("ne", code.call("i64", poll, RUN), 0), self.exit_label(loop.snapshot))
 
     def begin_long_work(self, amount: Word) -> None:
         with self.code.when(self.code.compare("sgt", amount, _WORK_TO_RELEASE_GIL)):

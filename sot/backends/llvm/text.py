@@ -11,6 +11,7 @@ _WEIGHTS = ['!{!"branch_weights", i32 1, i32 100000}', '!{!"branch_weights", i32
 # These leave arrays alone, so values can stay in registers across a call that is hardly ever made.
 _RUNTIME_ATTRIBUTES = {
     "sot_poll": "cold memory(inaccessiblemem: readwrite)",
+    "sot_serve_signals": "cold memory(inaccessiblemem: readwrite)",
     "sot_scalar_fault": "cold memory(inaccessiblemem: readwrite)",
     "sot_take_faults": "memory(read, inaccessiblemem: readwrite)",
     "sot_nest_fault": "cold memory(read, inaccessiblemem: readwrite)",
