@@ -62,7 +62,7 @@ def where_elements_go(function: Any, place: tuple[int, ...], /, *args: Any, **kw
 
 
 def _check_form(op: Call) -> None:
-    options = {**dict(enumerate(op.arguments)), **dict(op.keywords)}
+    options = dict[Any, Any]([*enumerate(op.arguments), *op.keywords])
     texts = [each.lower() for each in options.values() if isinstance(each, str)]
     is_pad = op.function is np.pad
     if "out" in options or (is_pad and (not set(texts) <= set(_MOVING_PADS))) or {"a", "k"}.intersection(texts):
