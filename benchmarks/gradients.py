@@ -6,6 +6,7 @@ The targets: at least twice JAX's speed in geometric mean, and at most five time
 """
 
 import argparse
+import itertools
 import statistics
 import time
 
@@ -99,10 +100,7 @@ def programs(is_small):
         (24, 24, 50, 16, 500, 100) if is_small else (128, 500, 1000, 128, 100_000, 100_000)
     )
     widths = (8, 16, 16, 4) if is_small else (32, 64, 64, 10)
-    layers = [
-        (rng.normal(size=shape) / shape[0] ** 0.5, np.zeros(shape[1]))
-        for shape in zip(widths, widths[1:], strict=False)
-    ]
+    layers = [(rng.normal(size=shape) / shape[0] ** 0.5, np.zeros(shape[1])) for shape in itertools.pairwise(widths)]
     labels = np.eye(widths[-1])[rng.integers(widths[-1], size=batch)]
     return {
         "stencil": (stencil, stencil_port, (rng.random((side - 2, side - 2)) / 5, *rng.random((2, side, side)))),
