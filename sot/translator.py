@@ -28,6 +28,7 @@ from sot.ir.graph import Graph
 from sot.passes import pass_names
 from sot.passes.worth import SAVING_UNIT, graph_size, note_savings
 from sot.report import COUNTS, Break, Findings
+from sot.utils.allowance import Allowance
 from sot.utils.errors import BreakGraphError, FallbackError, InnerError, PassError, Reason
 from sot.utils.logs import logger
 from sot.utils.settings import ENV_MIN_GRAPH_SIZE, ENV_NUM_THREADS, ENV_PASSES, ENV_STRICT_MODE, check_settings
@@ -59,7 +60,11 @@ class Point(native.Point):
 
     def translate(self, function: FunctionType, slots: Sequence[Any]) -> None:
         entries = self.entries
-        with _lock:
+        if self.is_start and function in DECORATED:
+            self.translator.allowance.renew()
+        elif self.translator.must_wait:
+            return
+        with _lock, self.translator.allowance.spending():
             if not self.discarded and self.entries == entries:  # Another thread may have made the same one.
                 self.translator.translate(self, function, slots)
 
@@ -87,7 +92,8 @@ class Point(native.Point):
 
     def drop_stop(self) -> None:
         with _lock:
-            self.code.set_stops(self.code.stops - {self.position})
+            if self.closed or not self.translator.must_wait:
+                self.code.set_stops(self.code.stops - {self.position})
 
     def add(self, path: list[Any]) -> None:
         self.tree = self.tree or native.GuardTree()
@@ -133,10 +139,16 @@ class Translator:
         self.findings: Findings | None = None
         self.last_graph: Graph | None = None
         self._codes: dict[int, CodeState] = {}
+        self.allowance = Allowance()
         self._evaluated: Counter[str] = Counter()
         self._refusal = native.Point()
         self._refusal.closed = True
         self._reported: dict[tuple[str, int], set[str]] = {}
+
+    @property
+    def must_wait(self) -> bool:
+        """Whether helpers and points of re-entry are left to CPython for now. Reports must not depend on a clock."""
+        return self.allowance.left <= 0 and not (self.findings or ENV_STRICT_MODE.get())
 
     def reset(self) -> None:
         with _lock:

@@ -73,7 +73,15 @@ Form = Same | Parameter | Array | Parts | Growing | Either
 
 
 def _identical(first: Any, second: Any) -> bool:
-    return first is second or (is_operand(first) and is_operand(second) and operand_key(first) == operand_key(second))
+    """Containers are taken apart and rebuilt wherever paths meet, so they count by their parts."""
+    if first is second:
+        return True
+    if is_operand(first) and is_operand(second):
+        return bool(operand_key(first) == operand_key(second))
+    if isinstance(first, RealList) and isinstance(second, RealList):
+        return first.value is second.value and (first.item is not None or second.item is None)
+    mine, theirs = _split(first), _split(second)
+    return bool(mine and theirs and mine[0] == theirs[0] and all(map(_identical, mine[1], theirs[1])))
 
 
 def _layout(kind: ArrayType) -> tuple[int, ...]:

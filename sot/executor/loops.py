@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from sot.executor import generators, iteration
 from sot.executor.containers import MAX_LIST
-from sot.executor.forms import Array, Either, Form, Parameter, Parts, Same
+from sot.executor.forms import Array, Either, Parameter, Same
 from sot.executor.inputs import MAX_UNPACKED
 from sot.executor.merging import Meeting
 from sot.executor.paths import Fork, Path, Retrace
@@ -31,6 +31,7 @@ _SHORT_TRIPS = 16
 _SHORT_STEPS = 2000
 # Compiling takes about a second for this many nodes. Past it, only loops of a few iterations are unrolled.
 _MAX_UNROLLED_NODES = 1000
+_MAX_UNROLLED_STEPS = 5000  # Tracing takes a quarter of a second for this many.
 _FEW_TRIPS = 4
 
 
@@ -121,6 +122,7 @@ def _can_be_stepped(ex: Executor) -> bool:
 def _unroll(ex: Executor, path: Path, trips: int) -> Outcome:
     header, leaving = path.position, []
     repeating, node_count, outer_loops = [path], ex.g.node_count, len(ex.unrolled_loops)
+    step_count = ex.step_count
     is_limited = trips > _FEW_TRIPS and _can_be_stepped(ex)
     if is_limited:
         ex.unrolled_loops.append((ex.flow, header))
@@ -132,7 +134,9 @@ def _unroll(ex: Executor, path: Path, trips: int) -> Outcome:
             leaving += out
         if not repeating:
             break
-        if is_limited and (ex.g.node_count - node_count) * trips > _MAX_UNROLLED_NODES * done:
+        nodes, steps = ex.g.node_count - node_count, ex.step_count - step_count
+        spent = max(nodes / _MAX_UNROLLED_NODES, steps / _MAX_UNROLLED_STEPS)
+        if is_limited and spent * trips > done:
             # Inner loops go too: each item of this loop would otherwise get its own copy of them.
             for flow, position in ex.unrolled_loops[outer_loops:]:
                 flow.too_long_to_unroll.add(position)
@@ -176,21 +180,11 @@ def _widen_ahead(ex: Executor, meeting: Meeting, header: int) -> None:
         meeting.forms[slot] = form
 
 
-def _opened_cursor(meeting: Meeting, cursor: Cursor | Zipped) -> Form:
-    """Each iteration ends with an equal copy of the cursor, which would not fit `Same`."""
-    if isinstance(cursor, Cursor):
-        return meeting.joiner.open(cursor)
-    parts = tuple(_opened_cursor(meeting, part) for part in cursor.parts)
-    return Parts((Zipped,), (Parts((tuple, len(parts)), parts),))
-
-
 def _capture(ex: Executor, entry: Path, capture: Capture, cursor: Any) -> Outcome:
     header, node_count = entry.position, ex.g.node_count
     ex.refresh_checkpoint()
     meeting = Meeting(ex, entry, is_loop=True)
     _widen_ahead(ex, meeting, header)
-    if cursor:
-        meeting.forms["stack", len(entry.stack) - 1] = _opened_cursor(meeting, cursor)
     for _ in range(_MAX_WIDENINGS):
         block, steps_before = BasicBlock(entry.block.facts), ex.step_count
         start = meeting.start(block)

@@ -102,8 +102,9 @@ def keep_real(ex: Executor, owner: Object) -> RealList:
     if owner.origin and (owner, CONTENTS) not in ex.path.heap and owner not in ex.original_lists:
         ex.original_lists[owner] = containers.real_input(ex, owner)
     _check_acyclic(ex, owner)
-    contents = as_real(ex, containers.content(ex, owner, CONTENTS))
-    ex.store(owner, CONTENTS, contents)
+    known = containers.content(ex, owner, CONTENTS)
+    if (contents := as_real(ex, known)) is not known:
+        ex.store(owner, CONTENTS, contents)
     return contents
 
 
@@ -113,8 +114,10 @@ def change_real(ex: Executor, owner: Object, function: Any, *arguments: Any, ite
     library.call_on_list(ex.g, function, contents.value, *stored)
     if isinstance(owner, Fetched):
         fetching.note_write(ex, owner, CONTENTS, guess)
-    else:
-        ex.store(owner, CONTENTS, RealList(contents.value, fetching.better_guess(guess, contents.item)))
+    elif (guess := fetching.better_guess(guess, contents.item)) != contents.item:
+        ex.store(owner, CONTENTS, RealList(contents.value, guess))
+    elif owner.origin:
+        ex.written_objects.add(owner)
 
 
 def fields_if_new(ex: Executor, value: Any) -> dict[Any, Any] | None:

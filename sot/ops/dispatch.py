@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from sot.ir.builder import Builder, NotConstant
-from sot.ir.graph import Value, is_array
+from sot.ir.graph import Value, is_array, is_operand
 from sot.ir.types import ObjectType
 from sot.ops import draws, indexing, numbers, products, reductions, scans, selection, ufuncs
 from sot.ops.arguments import is_number, is_python_number, need_array, shape_of
@@ -113,6 +113,11 @@ def _is_valid_receiver(function: Any, receiver: Any) -> bool:
     return defining_class is not np.ndarray or is_array(receiver)
 
 
+def _meets_none(operands: Sequence[Any]) -> bool:
+    """As on a path that cannot be taken, where one variable is still None although another has been set."""
+    return any(each is None for each in operands) and all(each is None or is_operand(each) for each in operands)
+
+
 def call_natively(g: Builder, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Raises NotNative or NotConstant if no rule takes this form of the call."""
     name = getattr(function, "__name__", function)
@@ -133,6 +138,8 @@ def call(g: Builder, function: Any, args: Sequence[Any], kwargs: Mapping[str, An
         function = IN_PLACE[function]
     if not _is_valid_receiver(function, receiver):
         raise raises(f"{function.__name__} is a method of another type")
+    if function in ufuncs.OPERATORS and function not in (operator.eq, operator.ne) and _meets_none(args):
+        raise raises("None is an operand")
     refusal = BreakGraphError(Reason.UNKNOWN_CALL, f"{getattr(function, '__name__', function)} is not known to be pure")
     if not whole and _native_form(function):
         try:

@@ -48,7 +48,7 @@ def fortran_or_c(a: Value) -> Sequence[int]:
 
 def require_settled_order(g: Builder, kinds: Sequence[ArrayType]) -> None:
     """An axis that turns out to be of size 1, or an empty array, loses its say in the memory order of a result."""
-    if not all(size == 1 or g.can_expect(size - 2) for kind in kinds for size in kind.shape):
+    if not all(size == 1 or g.can_assume(size - 2) for kind in kinds for size in kind.shape):
         raise NotNative("the memory order depends on the sizes")
 
 

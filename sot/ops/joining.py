@@ -42,6 +42,8 @@ def _joined_order(g: Builder, kinds: Sequence[ArrayType]) -> list[int]:
         ]
 
     axes = range(kinds[0].rank)
+    if all(kind.is_dense() for kind in kinds):
+        return list(axes)
     if any(any(votes(axis, outer)) for axis in axes for outer in range(axis)):
         require_settled_order(g, kinds)
     order: list[int] = []

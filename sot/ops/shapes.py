@@ -45,8 +45,9 @@ def ndim(g: Builder, a: Any) -> int:
 
 @attribute("size")
 @implements(np.size)
-def size(g: Builder, a: Any) -> Size:
-    return sizes.product(shape(g, a))
+def size(g: Builder, a: Any, axis: Any = None) -> Size:
+    extents = shape(g, a)
+    return sizes.product(extents) if axis is None else extents[as_axis(g, axis, len(extents))]
 
 
 @attribute("dtype")
@@ -167,7 +168,7 @@ def broadcast_view(g: Builder, array: Any, shape: Any) -> Value:
 def _complete_shape(g: Builder, total: Size, wanted: list[Size]) -> list[Size]:
     if wanted.count(-1) == 1:
         known = sizes.product(each for each in wanted if each != -1)
-        if not g.can_expect(known - 1):
+        if not all(each == -1 or g.can_expect(each - 1) for each in wanted):
             raise NotNative("the missing size is ambiguous")
         missing = sizes.exact_quotient(total, known)
         if missing is None:
@@ -181,7 +182,7 @@ def _complete_shape(g: Builder, total: Size, wanted: list[Size]) -> list[Size]:
 
 def _strides_without_copying(g: Builder, kind: ArrayType, wanted: list[Size]) -> tuple[Size, ...] | None:
     """There are some if each new axis lies within one evenly spaced run of the old ones."""
-    if not all(size == 1 or g.can_expect(size - 2) for size in (*kind.shape, *wanted)):
+    if not all(size == 1 or g.can_assume(size - 2) for size in (*kind.shape, *wanted)):
         raise NotNative("whether reshape copies depends on the sizes")
     runs: list[tuple[Size, Size]] = []  # Of (length, stride), the innermost last.
     for size, stride in ((size, stride) for size, stride in zip(kind.shape, kind.strides, strict=True) if size != 1):

@@ -12,7 +12,7 @@ from sot.ir.builder import Builder
 from sot.ir.graph import Operand, Value, is_array, type_of
 from sot.ir.types import BOOL, DTYPES, SCALAR_TYPES, ArrayType, DType, ScalarType, is_supported
 from sot.ops import elementwise as ew
-from sot.ops.arguments import as_dtype, is_constant, is_python_number, need_array, need_operand, shape_of
+from sot.ops.arguments import as_dtype, is_constant, is_number, is_python_number, need_array, need_operand, shape_of
 from sot.ops.casts import cast, check_casting, check_fits, element_of
 from sot.ops.creation import as_operand, fill
 from sot.ops.indexing import assign
@@ -156,8 +156,14 @@ def call_ufunc(g: Builder, ufunc: np.ufunc, /, *arguments: Any, out: Any = None,
     return result if out is None else write_result(g, out, result)
 
 
+def _is_numpy_number(candidate: Any) -> bool:
+    return is_number(candidate) and not is_python_number(candidate)
+
+
 def apply_operator(g: Builder, function: Any, *arguments: Any) -> Value:
-    if not any(map(is_array, arguments)) and any(isinstance(each, tuple | list) for each in arguments):
+    has_sequence = any(isinstance(each, tuple | list) for each in arguments)
+    is_arithmetic = function in (operator.sub, operator.truediv) and any(map(_is_numpy_number, arguments))
+    if has_sequence and not (is_arithmetic or any(map(is_array, arguments))):
         raise NotNative("a NumPy scalar may repeat a sequence")
     operands = [as_operand(g, argument) for argument in arguments]
     elementwise = OPERATORS[function]

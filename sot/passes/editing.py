@@ -37,7 +37,6 @@ from sot.ir.graph import (
 from sot.ir.sizes import Expr, Size, Symbol
 from sot.ir.structure import structure
 from sot.ir.types import ArrayType
-from sot.ops.primitives import array_operand
 from sot.ops.registry import NotNative
 
 User: TypeAlias = Statement | Snapshot
@@ -64,7 +63,8 @@ def used_values(user: User) -> list[Value]:
 
 def checks_sizes(node: Node) -> bool:
     """A later access may be in range only because this has passed."""
-    condition = array_operand(node).node if isinstance(node.op, Check) else None
+    checked = node.operands[0] if isinstance(node.op, Check) else None
+    condition = checked.node if isinstance(checked, Value) else None  # Folding may have made it a constant.
     return isinstance(node.op, CheckIndex) or bool(condition and isinstance(condition.op, Compare))
 
 

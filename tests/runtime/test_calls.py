@@ -3,9 +3,11 @@
 import functools
 import gc
 import inspect
+import itertools
 import pickle
 import sys
 import tracemalloc
+import types
 import weakref
 
 import numpy as np
@@ -261,3 +263,27 @@ def test_a_recursive_function_that_stays_in_python_sees_its_name_rebound(monkeyp
         assert all(translated("x" * 50) == 50 for _ in range(20))
         monkeypatch.setitem(globals(), "letters", lambda word: 100)
         assert translated("xyz") == 101
+
+
+def test_compiling_pauses_while_its_allowance_is_spent(monkeypatch):
+    clock = types.SimpleNamespace(now=0.0, monotonic=lambda: clock.now, thread_time=itertools.count(0, 5).__next__)
+    monkeypatch.setattr(sot.utils.allowance, "time", clock)
+
+    def relax(x, tick):
+        for step in range(400):
+            x = x * 0.5 + 1
+            tick(step)
+        return x
+
+    translations = {}
+
+    @sot.not_to_static
+    def tick(step):
+        clock.now += 10 * (step == 300)
+        translations[step] = sot.stats().translations
+
+    with sot.utils.strict_mode_guard(False), counting() as growth:
+        result = sot.symbolic_translate(relax)(np.arange(4.0), tick)
+    assert translations[0] == translations[300] < translations[399]
+    assert growth.native_runs > 50
+    assert np.array_equal(result, relax(np.arange(4.0), int))
