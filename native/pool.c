@@ -11,6 +11,7 @@
 
 #define MAX_CHUNKS 256
 #define SPIN_NANOSECONDS 200000
+#define SELFISH_NANOSECONDS 3000 /* After these, a thread of BLAS that wants the core gets it. */
 
 #if defined(__x86_64__)
 #define RELAX() __builtin_ia32_pause()
@@ -75,12 +76,15 @@ static int64_t nanoseconds(void)
 
 static void await_job(uint64_t seen)
 {
-    for (int64_t deadline = nanoseconds() + SPIN_NANOSECONDS; nanoseconds() < deadline;)
+    for (int64_t start = nanoseconds(), waited = 0; waited < SPIN_NANOSECONDS; waited = nanoseconds() - start) {
         for (int i = 0; i < 64; i++) {
             if (generation != seen)
                 return;
             RELAX();
         }
+        if (waited > SELFISH_NANOSECONDS)
+            sched_yield();
+    }
     pthread_mutex_lock(&bed);
     sleeping++;
     while (generation == seen)

@@ -1,6 +1,7 @@
 """NumPy's functions as graph ops: primitives, composites of them, and calls that NumPy runs itself."""
 
 from sot.ops import (
+    binning,
     comparisons,
     composites,
     contractions,
@@ -16,6 +17,7 @@ from sot.ops import (
 )
 
 __all__ = [
+    "binning",
     "comparisons",
     "composites",
     "contractions",

@@ -19,12 +19,13 @@ from sot.ops.indexing import whole, window
 from sot.ops.layout import broadcast, stretch
 from sot.ops.primitives import MatrixProduct, Reduce, dtype_of
 from sot.ops.quirks import DOT_WARNS
-from sot.ops.reductions import emit_reduce
+from sot.ops.reductions import UNROLLED_REDUCTION, emit_reduce
 from sot.ops.registry import NotNative, implements
 from sot.ops.shapes import ravel, reshape
 from sot.ops.ufuncs import apply, emit_map, write_result
 
 _LARGEST_INLINE_PRODUCT = 512  # multiplications
+_MOST_ROWS, _FEWEST_COLUMNS = 8, 16
 
 
 def _spread(g: Builder, operand: Value, pattern: Sequence[bool]) -> Value:
@@ -44,6 +45,14 @@ def _sum_of_products(g: Builder, left: Value, right: Value, dtype: DType, name: 
 def _suits_blas(kind: ArrayType) -> bool:
     inner, outer = sorted(map(sizes.estimate, kind.strides[-2:]))
     return inner == kind.dtype.itemsize and outer > 0
+
+
+def _is_flat(g: Builder, left: ArrayType, right: ArrayType, dtype: DType) -> bool:
+    """With few rows or few terms, BLAS spends longer on packing its operands than on the product."""
+    rows, inner = left.shape
+    is_along_rows = right.strides[1] == right.dtype.itemsize and sizes.estimate(right.shape[1]) >= _FEWEST_COLUMNS
+    has_few_terms = isinstance(inner, int) and inner <= UNROLLED_REDUCTION
+    return is_along_rows and (has_few_terms or (dtype.kind != "c" and g.can_assume(_MOST_ROWS - rows)))
 
 
 def _stacked_rows_product(g: Builder, stack: Value, right: Value, name: str) -> Value:
@@ -66,7 +75,7 @@ def _product(g: Builder, first: Any, second: Any, name: str) -> Value:
     work = left.array.size * right.array.shape[-1]
     is_tiny = max(ranks) == 2 and isinstance(work, int) and work <= _LARGEST_INLINE_PRODUCT
     is_thin = max(ranks) == 2 and right.array.shape[-1] == 1
-    if 1 in ranks or is_tiny or is_thin:
+    if 1 in ranks or is_tiny or is_thin or (ranks == (2, 2) and _is_flat(g, left.array, right.array, dtype)):
         return _sum_of_products(g, left, right, dtype, name)
 
     operands = [need_array(cast(g, each, dtype)) for each in (left, right)]

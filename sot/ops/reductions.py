@@ -20,6 +20,8 @@ from sot.ops.primitives import Reduce, dtype_of
 from sot.ops.registry import NotNative, implements
 from sot.ops.ufuncs import apply
 
+UNROLLED_REDUCTION = 4  # Back ends write out this many terms.
+
 # The kinds of dtype in which each may be regrouped.
 _REGROUPABLE = {
     np.add: "biufc", np.multiply: "biu", np.maximum: "biuf", np.minimum: "biuf", np.logical_and: "b",

@@ -8,6 +8,7 @@ from sot.backends.llvm import bands, parallel, tasks, vectorising
 THRESHOLDS = {
     bands: {
         "LARGE": 0,
+        "_TILE": 256,
         "SHORTEST_AXIS": 1,
         "WORTH_A_TASK": 0,
         "_SHORTEST_RUN": 0,

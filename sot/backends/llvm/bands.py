@@ -7,8 +7,11 @@ right if every nest keeps, at each index of the axis, to the same slab of each a
 
 from __future__ import annotations
 
-from copy import copy
-from dataclasses import dataclass, field
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from sot.backends.llvm.footprints import defined_in
@@ -20,7 +23,8 @@ from sot.backends.llvm.tasks import Written, plan_undoing, was_given_up
 from sot.ir import sizes
 from sot.ir.aliasing import root_of
 from sot.ir.graph import Fault, Jump, Loop, Node, Operand, Region, Statement, Value, is_array, nodes, values_in
-from sot.ir.sizes import Size
+from sot.ir.sizes import Size, Symbol
+from sot.ir.types import INT
 from sot.ops.movement import Scan
 from sot.ops.primitives import Allocate, Load, array_operand
 
@@ -28,8 +32,9 @@ LARGE = 1 << 19  # bytes that a second pass no longer finds in a core's own cach
 SHORTEST_AXIS = 16
 _TILE, _TILE_IN_LOOP = 1 << 17, 1 << 14  # bytes; an iteration should find the last one's in the first-level cache
 _LARGEST_TILE = 1 << 20
-_SHORTEST_RUN = 1024  # bytes that are read in a row, so that the prefetcher keeps up
+_SHORTEST_RUN = 4096  # bytes that are read in a row, so that the prefetcher keeps up
 _CACHE_LINE = 64
+_PASSING_THROUGH = 8  # Bytes that are used only once count for this much less.
 _FEWEST_ELEMENTS = 32  # of a nest's tile
 _FEWEST_ROWS_SUMMED = 4
 _MOST_NESTS = 48
@@ -90,6 +95,7 @@ class Band:
     ahead: list[Node] = field(default_factory=list)  # These run once, before the tiles.
     members: dict[Node, Member] = field(default_factory=dict)
     written: list[Written] | None = None  # Set if it can be undone.
+    outer: dict[Value, Size] = field(default_factory=dict)  # Indices along further axes, and their extents.
 
     @property
     def loops(self) -> list[Loop]:
@@ -107,50 +113,80 @@ class Band:
         pairs = ((member, access) for member in self.members.values() for access in member.nest.accesses)
         return [(member, access) for member, access in pairs if access.root and access.strides[member.axis] != 0]
 
-    def _bytes_by_root(self) -> list[Size]:
-        inner, found = defined_in(self.statements), dict[Value | None, Size]()
+    def _passes(self) -> dict[Value | None, list[tuple[Member, Size]]]:
+        """For each array, the nests that go through it and the bytes that they touch for each index."""
+        inner, found = defined_in(self.statements), defaultdict[Value | None, dict[int, tuple[Member, Size]]](dict)
         for member, access in self.tiled():
             size = member.bytes_for_each_index(access)
-            size = size if inner.isdisjoint(values_in(size)) else sizes.estimate(size)
-            found[access.root] = max(found.get(access.root, 0), size, key=sizes.estimate)
-        return list(found.values())
+            found[access.root][id(member)] = member, size if inner.isdisjoint(values_in(size)) else sizes.estimate(size)
+        return {root: list(passes.values()) for root, passes in found.items()}
 
     @property
     def bytes_for_each_index(self) -> Size:
-        return sum(self._bytes_by_root(), 1)
+        """Those that should stay in the cache: from one iteration to the next, or else from one nest to the next."""
+        total: Size = 1
+        for passes in self._passes().values():
+            size = max(
+                (size for member, size in passes if member.loops or not self.loops), key=sizes.estimate, default=0
+            )
+            total += size if self.loops or len(passes) > 1 else size // _PASSING_THROUGH
+        return total
 
     @property
     def tile_bytes(self) -> int:
-        return _TILE_IN_LOOP if self.loops else _TILE
+        return _TILE_IN_LOOP if self.loops else _TILE if len(self.members) > 1 else sizes.MAX_SIZE
 
     @property
     def narrowest_tile(self) -> int:
-        rows = [
-            (member, access, sizes.estimate(member.bytes_for_each_index(access))) for member, access in self.tiled()
-        ]
-        largest = max(size for *_, size in rows)
+        pairs = [(member, access) for member, access in self.tiled() if member.loops or not self.loops]
+        rows = [sizes.estimate(member.bytes_for_each_index(access)) for member, access in pairs]
         steps = (
-            abs(sizes.estimate(access.strides[member.axis])) for member, access, size in rows if 4 * size >= largest
+            access.strides[member.axis]
+            for (member, access), row in zip(pairs, rows, strict=True)
+            if 4 * row >= max(rows)
         )
-        elements = max(sizes.estimate(sizes.product(each.nest.extents)) for each in self.members.values())
+        elements = max((sizes.estimate(sizes.product(member.nest.extents)) for member, _ in pairs), default=1)
         return max(
-            _SHORTEST_RUN // max(min(steps), 1),
+            _SHORTEST_RUN // max(min((abs(sizes.estimate(step)) for step in steps), default=1), 1),
             _FEWEST_ELEMENTS * sizes.estimate(self.extent) // max(elements, 1),
             _FEWEST_ROWS_SUMMED if self.sums_rows else 1,
         )
 
     @property
+    def smallest_tile_bytes(self) -> int:
+        return sizes.estimate(self.bytes_for_each_index) * self.narrowest_tile
+
+    @cached_property
     def gain(self) -> float:
         """Roughly, the bytes that need not come from memory again."""
-        extent, each_index = sizes.estimate(self.extent), sizes.estimate(self.bytes_for_each_index)
-        if not self.tiled() or extent < 2 * self.narrowest_tile or each_index * self.narrowest_tile > _LARGEST_TILE:
+        extent, count = sizes.estimate(self.extent), sizes.estimate(self.extent * sizes.product(self.outer.values()))
+        if count < max(SHORTEST_AXIS, 1.5 * self.narrowest_tile) or extent < self.narrowest_tile:
             return 0
-        passes = {(id(member), access.root): (member, access) for member, access in self.tiled()}.values()
-        moved = sum(sizes.estimate(member.bytes_for_each_index(access)) for member, access in passes)
-        if self.loops:
-            return extent * moved * trips_of(self.loops[0]) * (nanoseconds_for(self.statements) >= 4 * WORTH_A_TASK)
-        is_tall = self.sums_rows and extent >= 4 * SHORTEST_AXIS  # Threads read whole rows, not a part of each.
-        return extent * (moved - each_index + is_tall * each_index / 2)
+        if self.smallest_tile_bytes > _LARGEST_TILE:
+            return 0
+        saved = 0.0
+        for passes in self._passes().values():
+            moved = [sizes.estimate(size) * math.prod(map(trips_of, member.loops)) for member, size in passes]
+            saved += sum(moved) - (0 if any(member.loops for member, _ in passes) else max(moved))
+            if self.sums_rows and extent >= 4 * SHORTEST_AXIS:  # Threads read whole rows, not a part of each.
+                saved += max(moved) / 2
+        is_too_quick = self.loops and nanoseconds_for(self.statements) < 4 * WORTH_A_TASK
+        return 0 if is_too_quick else saved * count
+
+    def within(self, other: Band) -> Band | None:
+        """With an outer index along the other's axis, for when the slabs of either alone are too large."""
+        pairs = [(member, other.members.get(node)) for node, member in self.members.items()]
+        if not all(
+            theirs and theirs.axis != mine.axis and not (mine.is_total or theirs.is_total) for mine, theirs in pairs
+        ):
+            return None
+        index = Value(INT)
+        index.symbol = Symbol(index, lowest=0, highest=sizes.interval(other.extent)[1], estimate=0)
+        members = {
+            node: member._replace(nest=member.nest.part(other.members[node].axis, index.symbol.expr, 1))
+            for node, member in self.members.items()
+        }
+        return replace(self, members=members, outer={**self.outer, index: other.extent})
 
 
 class _Grower:
@@ -196,7 +232,9 @@ class _Grower:
         axes = range(len(nest.extents)) if self.band.members else [self.first_axis]
         choices = [Member(nest, axis, loops) for axis in axes if nest.extents[axis] == self.band.extent]
         linked = [each for each in choices if self._is_linked(each)]
-        member = next(filter(self._fits, linked or (choices if loops or not self.band.members else [])), None)
+        member = next(
+            filter(self._fits, linked or (choices if loops or self.band.loops or not self.band.members else [])), None
+        )
         if not member:
             return False
         self.band.members = {**self.band.members, nest.node: member}
@@ -247,7 +285,7 @@ class _Grower:
 
     def finished(self) -> Band | None:
         """None if it could be left half done."""
-        band = copy(self.band)
+        band = replace(self.band)
         if any(not _is_one_pass(loop, band) for loop in band.loops) or (self.may_exit and band.writes):
             band.written = plan_undoing(self.frame, band.statements, nanoseconds_for(band.statements))
             return None if band.written is None or not band.loops else band
@@ -270,16 +308,39 @@ def _is_one_pass(loop: Loop, band: Band) -> bool:
     )
 
 
-def _grow(grower: _Grower, region: Region) -> Band | None:
-    best = None
+def _prefixes(grower: _Grower, region: Region) -> Iterator[Band]:
     for count, statement in enumerate(region, 1):
         members = len(grower.band.members)
         if not grower.add(statement) or not grower.band.members:
-            break
+            return
         grower.band.statements = region[:count]
-        if len(grower.band.members) > members:
-            best = grower.finished() or best
-    return best
+        if len(grower.band.members) > members and (band := grower.finished()):
+            yield band
+
+
+def _candidates(frame: Frame, region: Region, node: Node) -> Iterator[Band]:
+    nests, shape, inner = (
+        {node: build_nest(node, frame.fusion.is_deferred)},
+        iteration_shape(node),
+        defined_in(region[:1]),
+    )
+    accesses, outer = nests[node].accesses, list[Band]()
+    for axis in sorted(
+        range(len(shape)), key=lambda axis: -sum(abs(sizes.estimate(a.strides[axis])) for a in accesses)
+    ):
+        if shape[axis] == 1 or not inner.isdisjoint(values_in(shape[axis])):
+            continue
+        found = list(_prefixes(_Grower(frame, nests, shape[axis], axis), region))
+        for band in found:
+            for other in outer:
+                band = band.within(other) or band
+            yield band
+        if (
+            found
+            and not found[-1].loops
+            and found[-1].smallest_tile_bytes > _TILE * sizes.estimate(sizes.product(each.extent for each in outer))
+        ):
+            outer.append(found[-1])
 
 
 def find_band(frame: Frame, region: Region, start: int) -> Band | None:
@@ -287,14 +348,13 @@ def find_band(frame: Frame, region: Region, start: int) -> Band | None:
     first = region[start]
     if isinstance(first, Loop) and (first.label.parameters or nanoseconds_for([first]) < WORTH_A_TASK):
         return None
-    stored = (each for each in nodes([first]) if is_nest(each) and not frame.fusion.is_deferred(each.result))
-    node = next(stored, None) if isinstance(first, Node | Loop) else None
-    shape = iteration_shape(node) if node else ()
-    if not node or (node is first and 16 * sizes.estimate(sizes.product(shape)) < LARGE):
+    node = next((each for each in nodes([first]) if is_nest(each) and not frame.fusion.is_deferred(each.result)), None)
+    if not node or (node is first and 16 * sizes.estimate(sizes.product(iteration_shape(node))) < LARGE):
         return None
-    nests: dict[Node, Nest] = {}
-    axes = (axis for axis, extent in enumerate(shape) if sizes.estimate(extent) >= SHORTEST_AXIS)
-    fixed = (axis for axis in axes if defined_in([first]).isdisjoint(values_in(shape[axis])))
-    bands = (_grow(_Grower(frame, nests, shape[axis], axis), region[start:]) for axis in fixed)
-    best = max(filter(None, bands), key=lambda band: band.gain, default=None)
+    best = max(_candidates(frame, region[start:], node), key=_merit, default=None)
     return best if best and best.gain > LARGE else None
+
+
+def _merit(band: Band) -> float:
+    """Of two that gain as much, the one whose tiles can be as small as they should."""
+    return band.gain / (1 + 0.1 * (band.smallest_tile_bytes > band.tile_bytes))

@@ -38,6 +38,7 @@ from sot.ops.selection import POSITION
 
 _CHEAP = 3  # The cost that is cheaper to repeat than to store and load.
 _CHEAP_FOR_LARGE = 16  # The same, for an array that is much larger than what it is made of, or than the cache.
+_OFTEN, _OVERHEAD = 16, 256  # Storing an array costs as much as this many more elements.
 _OUT_OF_CACHE = 1 << 19  # bytes
 
 
@@ -228,8 +229,12 @@ class Fusion:
             )
             if not is_rare:
                 return False
+        size = sizes.estimate(node.result.array.size)
+        visits = (sizes.estimate(sizes.product(iteration_shape(home.node))) for home in homes if home.is_repeated)
+        if cost and max(visits, default=0) > _OFTEN * (size + _OVERHEAD):
+            return False
         repeats = len(homes) - 1 + any(home.is_repeated for home in homes)
-        is_far = sizes.estimate(node.result.array.size) * node.result.array.dtype.itemsize > _OUT_OF_CACHE
+        is_far = size * node.result.array.dtype.itemsize > _OUT_OF_CACHE
         is_stencil = len({home.node for home in homes}) == 1
         saves_more = (is_outer or (is_far and is_stencil)) and not any(home.is_repeated for home in homes)
         return cost * repeats <= (_CHEAP_FOR_LARGE if saves_more else _CHEAP)

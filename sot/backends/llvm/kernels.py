@@ -25,6 +25,8 @@ from sot.ops.primitives import Map
 _BLOCK = 512  # Elements between the calls of NumPy's loops: the buffers stay in the first-level cache.
 _UNBUFFERED_BLOCK = 1 << 20
 _STRIP = 128
+_CHEAP_POSITION = 4
+_OUT_OF_CACHE, _AHEAD = 8 << 20, 4096  # bytes
 _FAR_APART = 256  # bytes
 _NARROWEST = 4  # A narrower vector would leave lanes of a register to compute on garbage, and raise flags.
 
@@ -64,8 +66,12 @@ class Kernel:
         )
         if self._is_strided:
             self.width = min(self.width, _NARROWEST if nest.cost < 12 * len(moving) else 2 * _NARROWEST)
-        if nest.target and nest.moving_shifts(nest.target):
-            self.width = 1  # Two lanes could be one element.
+        self._buffer_width, self._staged = self.width, list[int]()
+        if nest.target and (shifts := nest.moving_shifts(nest.target)):
+            self.width = 1  # Two lanes could be one element. Costly positions are still worked out in vectors.
+            self._buffer_width = vector_bytes // 8
+            self._staged = [number for number, _ in shifts if nest.cost_of(number) > _CHEAP_POSITION]
+        self._prefetched: set[object] = set()
         self._evaluators: dict[tuple[Word, Group], Callable[[int], Any]] = {}
 
     def _unfoldable_scalars(self) -> dict[Scalar, Any]:
@@ -177,6 +183,22 @@ class Kernel:
             total += self._evaluator(position, group)(number) * scale
         return total
 
+    @property
+    def _prefetch_distance(self) -> int:
+        """In bytes. The processor's own prefetcher does not quite keep up with memory."""
+        return _AHEAD
+
+    def _prefetch(self, access: Access, pointer: str, group: Group) -> None:
+        assert access.root
+        size, distance = access.dtype.itemsize, self._prefetch_distance
+        is_far = sizes.estimate(access.root.array.size) * size >= _OUT_OF_CACHE
+        is_long = access.strides[-1] == size and sizes.estimate(self.nest.extents[-1]) * size >= 4 * distance > 0
+        if is_far and is_long and group.active is None and (access.root, access.strides) not in self._prefetched:
+            self._prefetched.add((access.root, access.strides))
+            for line in range(0, group.width * size, 64):
+                ahead = self.code.offset(pointer, distance + line)
+                self.code.call("void", "llvm.prefetch.p0", f"ptr {ahead}", "i32 0", "i32 3", "i32 1")
+
     def _read(self, access: Access, position: Word, group: Group) -> Any:
         code, stride = self.code, self.bindings.size(access.strides[-1])
         moving = self.nest.moving_shifts(access)
@@ -191,6 +213,7 @@ class Kernel:
             return Vector(code, WORD, 1, str(start)).spread(group.width) + offsets()
         pointer = code.offset(self.bindings.pointers[access], offset)
         if not moving:
+            self._prefetch(access, pointer, group)
             return memory.load(code, pointer, access.dtype, stride, group)
         if self.nest.ramp_of(access) is None or group.active is not None or group.width == 1:
             return memory.gather(code, pointer, access.dtype, offsets())
@@ -268,7 +291,7 @@ class Kernel:
         code, tail_width = self.code, tail_width or width
 
         def step(position: Word, group: Group) -> None:
-            self._evaluators = {}
+            self._evaluators, self._prefetched = {}, set()
             consume(position, group, self._evaluator(position, group))
             self._note_faults()
 
@@ -302,10 +325,10 @@ class Kernel:
         """Runs over the vector axis a block at a time, first making each block's calls of NumPy's loops."""
         calls = [number for number, term in enumerate(self.nest.terms) if self.nest.is_library_loop(term)]
         start, stop = self._ranges[-1]
-        if not (calls or size):
+        if not (calls or size or self._staged):
             run(start, stop)
             return
-        size = min(size or _BLOCK, _BLOCK) if calls else size
+        size = min(size or _BLOCK, _BLOCK) if calls or self._staged else size
         if len(calls) == 1 and self._loop_writes_target:
             needs_no_buffer = all(map(self._is_read_in_place, operands_of(self.nest.terms[calls[0]])))
             size = _UNBUFFERED_BLOCK if needs_no_buffer else size
@@ -314,6 +337,8 @@ class Kernel:
             end = self.code.extreme("min", self.code.add(self._block_start, size), stop)
             for number in calls:
                 self._call_loop(number, end)
+            for number in self._staged:
+                self._fill_buffer(number, end)
             run(self._block_start, end)
         self._buffers = {}
 
@@ -363,7 +388,7 @@ class Kernel:
             place = self.code.offset(buffer, self.code.multiply(self.code.subtract(position, self._block_start), size))
             memory.store(self.code, place, evaluate(number), size, group)
 
-        self._steps(self._block_start, end, self.width, consume)
+        self._steps(self._block_start, end, self._buffer_width, consume)
         self._buffers[number] = buffer
         return buffer
 

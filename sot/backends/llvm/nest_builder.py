@@ -28,9 +28,8 @@ from sot.ops.primitives import (
     array_operand,
     dtype_of,
 )
-from sot.ops.reductions import identity
+from sot.ops.reductions import UNROLLED_REDUCTION, identity
 
-_UNROLLED_REDUCTION = 4
 _INDEX = DTYPES["l"]
 
 
@@ -225,7 +224,7 @@ class _NestBuilder:
             target = terms.memory(node.result, [each for each in kept if op.keepdims or each is not FIRST])
         lengths = [self.shape[axis] for axis in op.axes]
         count = sizes.product(lengths)
-        if not (target and isinstance(count, int) and 0 < count <= _UNROLLED_REDUCTION):
+        if not (target and isinstance(count, int) and 0 < count <= UNROLLED_REDUCTION):
             return self._nest(self._operand(0), target, op)
 
         zero = identity(op.function, op.dtype)  # A sum starts from it, which turns -0.0 into 0.0.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
 from sot.ir.graph import Node, Operand, Value
@@ -141,6 +141,21 @@ class Nest:
         """Of one element, in about a thirtieth of a nanosecond."""
         widths = sum(max(1, access.dtype.itemsize // 4) for access in self.accesses)
         return 1 + widths + sum(each.function.cost if each.function else 1 for each in self.operations)
+
+    def part(self, axis: int, start: Size, length: Size) -> Nest:
+        def moved(access: Access) -> Access:
+            return replace(access, offset=access.offset + start * access.strides[axis])
+
+        return replace(
+            self,
+            extents=[length if each == axis else extent for each, extent in enumerate(self.extents)],
+            terms=[moved(term) if isinstance(term, Access) else term for term in self.terms],
+            target=self.target and moved(self.target),
+        )
+
+    def cost_of(self, number: int) -> int:
+        terms = (self.terms[each] for each in self.needed_for(number, lambda _: False))
+        return sum(each.function.cost if each.function else 1 for each in terms if isinstance(each, Operation))
 
     def inputs(self, operation: Operation) -> tuple[DType, ...]:
         return tuple(self.terms[index].dtype for index in operation.operands)

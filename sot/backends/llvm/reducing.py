@@ -22,6 +22,7 @@ from sot.ops.reductions import identity
 _ACCUMULATORS = 4
 _ADDITIONS_IN_A_ROW = 16  # As many as NumPy's own pairwise sum makes.
 _ROWS_AT_ONCE = 8
+_AHEAD_IN_A_TILE = 1024  # bytes
 _MOST_RESULTS, _MOST_OPERATIONS = 8, 16  # of a register tile
 
 
@@ -42,6 +43,11 @@ class ReducingKernel(Kernel):
     @property
     def _outer_reduced(self) -> list[int]:
         return [axis for axis in range(len(self.nest.extents) - 1) if self.nest.reduced[axis]]
+
+    @property
+    def _prefetch_distance(self) -> int:
+        """Rows that are read side by side share the cache."""
+        return super()._prefetch_distance if self.nest.reduced[-1] else _AHEAD_IN_A_TILE * (len(self._results) > 1)
 
     def _inner_loops(self) -> Any:
         if self.nest.reduced[-1]:

@@ -30,17 +30,19 @@ class _Tiler:
         self.beginning = beginning_of(frame, band.statements[0], band.loops)
         needed_later |= frame.lifetimes.on_stack
         self.scratch = {
-            node.result: node.result.array.strides[slab.axis]
+            node.result: member
             for node, member in band.members.items()
-            if node.result and node.result not in needed_later and not member.is_total and member.nest.target
-            if (slab := member.slab_of(member.nest.target)) and self._is_outermost(node.result.array, slab.axis)
+            if node.result and node.result not in needed_later and self._has_dense_tiles(member)
         }
         self.partials: dict[Node, Value] = {}
         self.nests: dict[Node, Nest] = {}
 
     @staticmethod
-    def _is_outermost(kind: ArrayType, axis: int) -> bool:
-        return kind.strides[axis] * kind.shape[axis] == kind.size * kind.dtype.itemsize
+    def _has_dense_tiles(member: Member) -> bool:
+        nest = member.nest
+        others = (size for axis, size in enumerate(nest.extents) if axis != member.axis and not nest.reduced[axis])
+        pitch = sizes.product(others) * nest.target.dtype.itemsize if nest.target else None
+        return bool(nest.target and not member.is_total and nest.target.strides[member.axis] == pitch)
 
     def _early(self, node: Node) -> Node:
         on_frequent = node.snapshot and node.snapshot.on_frequent
@@ -60,7 +62,7 @@ class _Tiler:
         band, each_index = self.band, self.band.bytes_for_each_index
         fitting = self._divided(band.tile_bytes, each_index, band.tile_bytes // sizes.estimate(each_index) + 1)
         multiple = 16 if sizes.estimate(fitting) > 64 else 1
-        wanted = sizes.minimum(fitting, band.extent // _FEWEST_TILES)
+        wanted = sizes.minimum(fitting, band.extent // (1 if band.outer else _FEWEST_TILES))
         self.tile = (sizes.maximum(wanted, band.narrowest_tile) + multiple - 1) // multiple * multiple
         self.tiles = self._divided(band.extent, self.tile, _FEWEST_TILES)
         self.tiles_in_share: Size = 1
@@ -105,20 +107,10 @@ class _Tiler:
         return Access(partials, partials.array.dtype, index * partials.array.strides[0], strides)
 
     def _tile_of(self, member: Member, start: Size, length: Size, share: Size, step: Size) -> Nest:
-        nest, axis = self.nests[member.nest.node], member.axis
-
-        def moved(access: Access) -> Access:
-            return replace(access, offset=access.offset + start * access.strides[axis])
-
-        tile = replace(
-            nest,
-            extents=[length if each == axis else extent for each, extent in enumerate(nest.extents)],
-            terms=[moved(term) if isinstance(term, Access) else term for term in nest.terms],
-            target=nest.target and moved(nest.target),
-        )
+        tile = self.nests[member.nest.node].part(member.axis, start, length)
         if not member.is_total:
             return tile
-        if nest.target:
+        if tile.target:
             return replace(tile, target=self._partial(member, share), resumes=step)
         return replace(tile, target=self._partial(member, share * self.tiles_in_share + step))
 
@@ -140,25 +132,41 @@ class _Tiler:
         band = self.band
         is_final = band.writes and band.written is None
         beginning = out_of_memory(self.beginning) if is_final else self.beginning
-        with as_task(self.frame, self.frame.size(self.shares), 1, beginning, band.written) as task:
-            task.is_tile, code, first_node = True, task.code, next(iter(band.members))
-            buffers = {
-                root: launch.allocate(task, first_node, task.size(sizes.minimum(self.tile, band.extent) * pitch))
-                for root, pitch in self.scratch.items()
-            }
+        count = self.frame.size(self.shares * sizes.product(band.outer.values()))
+        with as_task(self.frame, count, 1, beginning, band.written) as task:
+            task.is_tile, code = True, task.code
+            buffers = {root: self._buffer_for(task, member) for root, member in self.scratch.items()}
             with code.loop("%start", "%stop") as number:
-                share = task.new_size(number, 0, sizes.interval(self.shares)[1], 1)
+                share = self._bind_outer_indices(task, number)
                 left = sizes.minimum(self.tiles - share * self.tiles_in_share, self.tiles_in_share)
                 with code.loop(0, 1 if self.tiles_in_share == 1 else task.size(left)) as index:
                     step = task.new_size(index, 0, sizes.interval(self.tiles_in_share)[1], 1)
                     start, length = self._span(task, (share * self.tiles_in_share + step) * self.tile)
-                    for root, buffer in buffers.items():
-                        before = task.size(-start * self.scratch[root])
-                        task.references[root] = Reference(buffer.holder, code.offset(buffer.address, before))
                     tiles = {
                         node: self._tile_of(each, start, length, share, step) for node, each in band.members.items()
                     }
+                    for root, buffer in buffers.items():
+                        target = tiles[self.scratch[root].nest.node].target
+                        assert target
+                        task.references[root] = Reference("null", code.offset(buffer, task.size(-target.offset)))
                     self._region(task, emitter.for_task(task), band.statements, tiles)
+
+    def _buffer_for(self, task: TaskFrame, member: Member) -> str:
+        """An array that nothing needs after the band exists one tile at a time."""
+        assert member.nest.target
+        size = sizes.minimum(self.tile, self.band.extent) * member.nest.target.strides[member.axis]
+        return launch.allocate(task, member.nest.node, task.size(size)).address
+
+    def _bind_outer_indices(self, task: TaskFrame, number: Word) -> Size:
+        """Returns the share."""
+        extent, indices = self.shares, list[Word]()
+        for following in reversed(self.band.outer.values()):
+            indices.append(task.code.value(f"urem i64 {number}, {task.size(extent)}"))
+            number, extent = task.code.value(f"udiv i64 {number}, {task.size(extent)}"), following
+        share, *outer = *indices, number
+        for index, word in zip(reversed(self.band.outer), outer, strict=True):
+            task.bind(index, word)
+        return task.new_size(share, 0, sizes.interval(self.shares)[1], 1)
 
     def _span(self, task: TaskFrame, first: Size) -> tuple[Size, Size]:
         extent, longest = self.band.extent, sizes.interval(self.tile)[1]
