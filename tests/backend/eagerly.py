@@ -13,7 +13,7 @@ THRESHOLDS = {
         "WORTH_A_TASK": 0,
         "_SHORTEST_RUN": 0,
         "_FEWEST_ELEMENTS": 0,
-        "_FEWEST_ROWS_SUMMED": 1,
+        "_FEWEST_ROWS_SUMMED": 2,
     },
     parallel: {"WORTH_A_TASK": 0, "_FEWEST_TRIPS": 0},
     tasks: {"_SAVED_IN_A_NANOSECOND": 10**9},

@@ -36,7 +36,7 @@ _SHORTEST_RUN = 4096  # bytes that are read in a row, so that the prefetcher kee
 _CACHE_LINE = 64
 _PASSING_THROUGH = 8  # Bytes that are used only once count for this much less.
 _FEWEST_ELEMENTS = 32  # of a nest's tile
-_FEWEST_ROWS_SUMMED = 4
+_FEWEST_ROWS_SUMMED = 4  # With one, the tile would be no reduction at all.
 _MOST_NESTS = 48
 
 
