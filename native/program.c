@@ -52,14 +52,16 @@ Holder *sot_call(Run *run, int64_t plan, const int64_t *record, int64_t is_unrep
 {
     sot_take_gil(run);
     Watch previous = sot_watch(NULL, NULL);
-    PyObject *result = sot_follow_plan(run, plan_at(run->program, plan), run->registers, record);
+    PyObject *call = plan_at(run->program, plan);
+    PyObject *result = UNLIKELY(sot_timing) ? sot_timed_call(run, call, record)
+                                            : sot_follow_plan(run, call, run->registers, record);
     if (UNLIKELY(!result) && is_unrepeatable)
         sot_keep_failure(sot_take_error());
     else if (UNLIKELY(!result)) {
         /* An error that does not recur came from a signal handler. */
         PyObject *error = sot_take_error(), *again = NULL;
         if (!PyErr_GivenExceptionMatches(error, PyExc_Exception) ||
-            (again = sot_follow_plan(run, plan_at(run->program, plan), run->registers, record)))
+            (again = sot_follow_plan(run, call, run->registers, record)))
             sot_raise_later(Py_NewRef(error));
         PyErr_Clear();
         Py_XDECREF(again);

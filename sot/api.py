@@ -10,11 +10,12 @@ from types import FunctionType, MethodType
 from typing import Any, TypeAlias, TypeVar, overload
 
 from sot import native
+from sot.diagnostics import journal
 from sot.executor import polyfills
 from sot.passes import pass_names
 from sot.report import COUNTS, Report, Stats
 from sot.translator import DECORATED, Translator
-from sot.utils.settings import ENV_PASSES
+from sot.utils.settings import ENV_DISABLE, ENV_PASSES
 
 F = TypeVar("F", bound=Callable[..., Any])
 Passes: TypeAlias = Iterable[str | Callable[[], Any]] | str | Callable[[], Any] | None
@@ -23,7 +24,9 @@ _translators: weakref.WeakSet[Translator] = weakref.WeakSet()
 _shared: dict[tuple[str, tuple[str, ...], str], Translator] = {}
 
 
-def new_translator(backend: str, passes: tuple[str, ...] = (), kind: type[Translator] = Translator) -> Translator:
+def new_translator(
+    backend: str, passes: tuple[str, ...] = (), kind: Callable[..., Translator] = Translator
+) -> Translator:
     translator = kind(backend.strip().lower() if isinstance(backend, str) else backend, passes)
     _translators.add(translator)
     return translator
@@ -74,15 +77,21 @@ def symbolic_translate(fn: Any = None, *, backend: str = "llvm", passes: Passes 
     translator = _shared_translator(backend, passes_for(fn, passes))
     if fn is None:
         return functools.partial(symbolic_translate, backend=backend, passes=translator.passes)
-    return wrap(fn, translator)
+    wrapper = wrap(fn, translator)
+    return fn if ENV_DISABLE.from_environment() else wrapper
 
 
 def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
-    """Calls `fn`, translated afresh, and reports its graphs, graph breaks, fallbacks and rewrites."""
+    """Calls `fn`, translated afresh, and reports what was compiled, what was not and why, and where the time went."""
     translator = new_translator("llvm", passes_for(fn))
-    translator.findings = report = Report()
+    target = getattr(fn, "__sot_target__", fn)
+    call, report = wrap(target, translator), Report(title=getattr(target, "__qualname__", type(target).__name__))
+    # One call seldom recompiles, so what earlier calls went through is told as well.
+    code = getattr(call, "__func__", call)._function.__code__
+    report.recompiles = [each for other in list(_translators) for each in other.recompiles_of(code)]
     try:
-        report.result = wrap(getattr(fn, "__sot_target__", fn), translator)(*args, **kwargs)
+        with journal.recording(report):
+            report.result = call(*args, **kwargs)
     finally:
         translator.reset()
     return report
@@ -97,4 +106,5 @@ def reset() -> None:
     """Forgets all compiled code, and frees the buffers that were kept for reuse. Running calls are not affected."""
     for translator in list(_translators):
         translator.reset()
+    Translator.seconds = 0
     native.trim_memory()

@@ -74,8 +74,7 @@ class GradientTranslator(Translator):
 
     def forget_entries(self) -> None:
         for point in list(self.starts.values()):
-            point.entries = 0
-            del point.tree
+            point.forget_entries()
 
 
 def _identity_of(fn: Any) -> Any:

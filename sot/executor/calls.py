@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sot import native
-from sot.executor import attributes, composites, containers, executor, handlers, iteration, operators, text
+from sot.executor import attributes, composites, containers, diagnosis, executor, handlers, iteration, operators, text
 from sot.executor.inputs import is_named_tuple, is_plain_data
 from sot.executor.values import (
     CONTENTS,
@@ -280,6 +280,8 @@ def call(
 def _call_constant(
     ex: Executor, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], callee: Callee | None
 ) -> Any:
+    if not ex.traces_numpy and diagnosis.is_numpys(function):
+        raise BreakGraphError(Reason.SETTING, f"a call of np.{function.__name__}, and SOT_TRACE_NUMPY is off")
     if handler := handlers.find(function):
         try:
             handlers.signature(handler).bind(ex, *args, **kwargs)
@@ -303,10 +305,9 @@ def _call_constant(
         return _enum_member(ex, function, ex.resolve(args[0]))
     if isinstance(function, type) and not issubclass(function, BaseException | enum.Enum):
         return _construct(ex, function, args, kwargs, callee)
-    name = getattr(function, "__qualname__", None) or type(function).__name__
     if isinstance(function, type) and issubclass(function, BaseException):
-        raise raises(f"{name} is raised")
-    raise BreakGraphError(Reason.UNKNOWN_CALL, f"a call of {name}")
+        raise raises(f"{function.__qualname__} is raised")
+    raise diagnosis.unknown_call(function)
 
 
 def _enum_member(ex: Executor, cls: enum.EnumMeta, value: Any) -> Any:
@@ -336,7 +337,7 @@ def _construct(ex: Executor, cls: type, args: Sequence[Any], kwargs: Mapping[str
         return instance
     is_plain = type(cls).__call__ is type.__call__ and not inspect.isabstract(cls) and not attributes.is_builtin(cls)
     if not (is_plain and attributes.inherits(ex, cls, "__new__") and attributes.inherits(ex, cls, "__del__")):
-        raise BreakGraphError(Reason.UNKNOWN_CALL, f"a call of {cls.__qualname__}")
+        raise diagnosis.unknown_call(cls)
     if attributes.inherits(ex, cls, "__init__") and not (args or kwargs):
         return instance
     # While __init__ runs, the new object already has the place of the result.

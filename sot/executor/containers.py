@@ -176,7 +176,7 @@ def is_real(ex: Executor, owner: Object) -> bool:
 def known_items(ex: Executor, owner: Object) -> list[Any]:
     contents = content(ex, owner, CONTENTS)
     if not isinstance(contents, Items):
-        raise BreakGraphError(Reason.DATA_DEPENDENT, "the length of a list is only known at run time")
+        raise BreakGraphError(Reason.DYNAMIC_SHAPE, "the length of a list is only known at run time")
     return list(contents.values)
 
 
@@ -277,7 +277,7 @@ def set_list_item(ex: Executor, owner: Object, index: Any, value: Any) -> None:
 def constant_key(ex: Executor, key: Any) -> Any:
     key = text.specialised(ex, ex.resolve(key))
     if not is_plain_data(key):
-        raise BreakGraphError(Reason.DATA_DEPENDENT, "a key is not a constant")
+        raise BreakGraphError(Reason.VALUE_NEEDED, "a key is not a constant")
     return key
 
 

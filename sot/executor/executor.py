@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from types import CodeType
 from typing import Any, TypeAlias
 
-from sot.executor import loops, merging, opcodes
+from sot.executor import debugging, diagnosis, loops, merging, opcodes
 from sot.executor.exits import Rebuilder, Sites
 from sot.executor.fetching import Fetches
 from sot.executor.forms import Form
@@ -29,8 +29,8 @@ from sot.ir import sizes
 from sot.ir.builder import BasicBlock, Builder, NotConstant
 from sot.ir.graph import Compare, Exit, Location, Snapshot, Value
 from sot.passes.operations import CallLog
-from sot.utils.errors import BreakGraphError, Reason, raises
-from sot.utils.settings import ENV_WITH_CONTROL_FLOW
+from sot.utils.errors import BreakGraphError, CallSite, Reason, raises
+from sot.utils.settings import ENV_TRACE_NUMPY, ENV_WITH_CONTROL_FLOW
 
 # The paths that go round a loop again, and those that leave the region.
 Outcome: TypeAlias = tuple[list[Path], list[Path]]
@@ -83,7 +83,7 @@ class Executor:
         self.inputs = Inputs(guards, self.g, history)
         self.path = Path(0, [], [], self.g.entry)
         self.activations: list[Activation] = []
-        self.flows: dict[Flow, None] = {}
+        self.flows: dict[Flow, set[int]] = {}  # With the positions that were traced.
         self.callers: list[Frame] = []
         self.captures: list[loops.Capture] = []
         self.loop_forms: dict[tuple[Flow, int], dict[merging.Slot, Form]] = {}
@@ -95,6 +95,8 @@ class Executor:
         self.fetches = Fetches()
         self.captures_control_flow = ENV_WITH_CONTROL_FLOW.get()
         self.gradient_orders: list[int] = []  # For each gradient being traced, how often its code is differentiated.
+        self.traces_numpy = ENV_TRACE_NUMPY.get()
+        self.is_debugged = False  # The graph must run, or psdb would behave differently.
         self.has_dated_iterators = False
         self.is_last_step = True
         self.after_step: Callable[[], Any] | None = None
@@ -122,6 +124,16 @@ class Executor:
         places = (frame.location for frame in (current, *reversed(self.callers)))
         return next((place for place in places if place.namespace.get("__name__") not in POLYFILLS), current.location)
 
+    def locate(self, error: BreakGraphError) -> None:
+        """Blames the current instruction, unless a deeper one has been blamed."""
+        if not error.filename:
+            error.filename, error.lineno, _ = self.location
+        if not error.calls:
+            frames = (*self.callers, self.frame())
+            users = [each for each in frames if each.location.namespace.get("__name__") not in POLYFILLS]
+            error.calls = tuple(CallSite.at(each.flow.code, each.location.line) for each in users)
+            error.is_in_loop = any(each.position in members for each in frames for members in each.flow.loops.values())
+
     def current_site(self) -> Site:
         return (*((id(frame.flow), frame.position) for frame in self.callers), (id(self.flow), self.path.position))
 
@@ -130,7 +142,7 @@ class Executor:
 
     def note_effect(self) -> None:
         if self.activation.is_atomic and not self.gradient_orders:  # An exit from a gradient undoes its effects.
-            raise BreakGraphError(Reason.UNSUPPORTED_OPERATION, "an operator method or a generator has a side effect")
+            raise BreakGraphError(Reason.SIDE_EFFECT, "an operator method or a generator has a side effect")
         self.path.is_stale = True
 
     def snapshot(self, speculative: bool = False) -> Snapshot:
@@ -178,7 +190,7 @@ class Executor:
         """An iterator is made late, so one that depends on the present length of a list or dict cannot be kept."""
         for value in references(values, {}) if self.has_dated_iterators else ():
             if isinstance(value, Deferred) and value.function in (reversed, iter, zip, enumerate, map, filter):
-                raise BreakGraphError(Reason.UNSUPPORTED_OPERATION, "an iterator over a list or dict is kept")
+                raise BreakGraphError(Reason.ITERATOR, "an iterator over a list or dict is kept")
 
     def store(self, owner: Object, key: Any, value: Any) -> None:
         self.check_keepable(value)
@@ -218,7 +230,7 @@ class Executor:
             if node.op.relation != ">=" and (equal := self.g.decide_equal(difference, 0)) is not None:
                 return equal == (node.op.relation == "==")
         raise BreakGraphError(
-            Reason.DATA_DEPENDENT, "a branch depends on run-time values, and SOT_WITH_CONTROL_FLOW is off"
+            Reason.CONTROL_FLOW, "a branch depends on run-time values, and SOT_WITH_CONTROL_FLOW is off"
         )
 
     def request_unrolling(self, size: sizes.Expr) -> None:
@@ -345,6 +357,7 @@ class Executor:
             before.block.end, before.block.facts = None, facts
             self.switch_to(before)
             if isinstance(stop, BreakGraphError):
+                diagnosis.sharpen(stop, before.stack, self.flow.instructions[before.position])
                 self.break_graph(stop)
             elif has_branched:
                 self.break_graph(BreakGraphError(Reason.DATA_DEPENDENT, "the type of a special method's result varies"))
@@ -356,6 +369,7 @@ class Executor:
         self.step_count += 1
         if self.step_count > MAX_STEPS or self.g.node_count > MAX_NODES:
             raise BreakGraphError(Reason.LIMIT, "the graph is too large")
+        self.flows[self.flow].add(self.path.position)
         steps = self.flow.instructions[self.path.position].steps
         self._successors = self.after_step = None
         for index, (action, argument) in enumerate(steps, 1):
@@ -378,8 +392,8 @@ class Executor:
         is_doomed = not has_returned and any(frame.is_doomed for frame in (self.frame(), *self.callers))
         if is_doomed:
             error = raises("an exception is being prepared")  # CPython words its message too.
-        if not (has_returned or error.filename):
-            error.filename, error.lineno, _ = self.location
+        if not has_returned:
+            self.locate(error)
         if self.activation.is_atomic or has_returned:
             self._atomic_failure = error
             snapshot = replace(self.snapshot())
@@ -394,8 +408,8 @@ class Executor:
         if self.activation.is_atomic:
             self.break_graph(error or BreakGraphError(Reason.UNSTABLE_LOOP, "the loop cannot be captured"))
             return
-        if error and not error.filename:
-            error.filename, error.lineno, _ = self.location
+        if error:
+            self.locate(error)
         self._depart(error, [], interpret=False)
 
     def _depart(self, error: BreakGraphError | None, stops: list[int], *, interpret: bool) -> None:
@@ -432,12 +446,18 @@ class Executor:
         try:
             returned = self.trace_region(caller.copy(position=0, variables=variables, stack=[]), None)[1]
             merged = merging.merge(self, returned) if returned else None
+        except debugging.FallbackRequest:
+            name = activation.flow.code.co_qualname
+            raise BreakGraphError(Reason.FALLBACK_IN_CALLEE, f"{name} calls psdb.fallback()") from None
         finally:
             self.activations.pop()
             self.callers.pop()
             self.is_last_step, self._successors = was_last_step, None
         if merged is None:
-            raise self._atomic_failure if activation.is_atomic and self._atomic_failure else PathEnded()
+            failure = self._atomic_failure if activation.is_atomic else None
+            if failure and not (activation.is_polyfill or self.gradient_orders or failure.reason is Reason.RAISES):
+                failure.reason = Reason.BREAK_IN_CALLEE  # Its hint stays that of the cause.
+            raise failure or PathEnded()
         result = merged.stack[-1]
         merged.position, merged.variables, merged.stack = caller.position, caller.variables, caller.stack
         merged.branch_count = caller.branch_count
@@ -446,7 +466,7 @@ class Executor:
 
     def _activate(self, activation: Activation) -> None:
         self.activations.append(activation)
-        self.flows[activation.flow] = None
+        self.flows.setdefault(activation.flow, set())
 
     def _check_depth(self, activation: Activation) -> None:
         same = [each for each in self.activations if each.flow is activation.flow]

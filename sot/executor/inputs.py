@@ -25,7 +25,7 @@ from sot.ir.sizes import INT64_MAX, INT64_MIN, Size, Symbol
 from sot.ir.types import DTYPES, INT, SCALAR_TYPES, ArrayType, ObjectType, Type, is_supported
 from sot.ops.purity import GLOBAL_STREAM
 from sot.utils.errors import unsupported
-from sot.utils.settings import ENV_ALLOW_DYNAMIC_SHAPE, ENV_SPECIALIZED_DIM_NUMBERS
+from sot.utils.settings import ENV_ALLOW_DYNAMIC_SHAPE, ENV_ENABLE_0_SIZE_FALLBACK, ENV_SPECIALIZED_DIM_NUMBERS
 
 History = dict[tuple[Any, ...], tuple[Any, ...]]
 
@@ -103,6 +103,7 @@ class Inputs:
         self._symbols: dict[tuple[Any, ...], Symbol] = {}
         self._is_dynamic = ENV_ALLOW_DYNAMIC_SHAPE.get()
         self._specialised_sizes = ENV_SPECIALIZED_DIM_NUMBERS.get()
+        self._smallest_size = int(ENV_ENABLE_0_SIZE_FALLBACK.get())  # Empty arrays then need entries of their own.
 
     def unread(self, origin: Origin) -> Unread:
         return self._unread.setdefault(origin, Unread(origin))
@@ -296,6 +297,7 @@ class Inputs:
         histories = [self.seen(origin, (array.ndim, axis), size) for axis, size in enumerate(array.shape)]
         takes_zero = any(map(_may_be_short, histories))
         smallest = {"auto": 0 if takes_zero else 1, "no": 0, "0": 1, "01": 2}[self._specialised_sizes]
+        smallest = max(smallest, self._smallest_size)
         for axis, (size, seen) in enumerate(zip(array.shape, histories, strict=True)):
             is_free = self._is_dynamic and len(set(seen)) > 1 and smallest <= size <= _SMALL
             shape.append(self._symbol(seen, value, "shape", axis, smallest, _SMALL) if is_free else size)

@@ -107,7 +107,7 @@ def _over_deferred(ex: Executor, deferred: Deferred) -> Cursor | Zipped:
         is_grid = all(isinstance(each, Range) for each in args)
         return _over_grid(ex, args) if is_grid else _over_items(tuple(itertools.product(*args)))
     if function not in (enumerate, reversed):
-        raise BreakGraphError(Reason.UNSUPPORTED_VALUE, f"a loop over {attributes.describe(ex, deferred)}")
+        raise BreakGraphError(Reason.ITERATOR, f"a loop over {attributes.describe(ex, deferred)}")
     inner = cursor_over(ex, args[0])
     if function is enumerate:
         return Zipped((_counting_from(ex, as_size(ex.g, ex.resolve(args[1])), 1, ENDLESS), inner))
@@ -162,7 +162,7 @@ def cursor_over(ex: Executor, iterable: Any) -> Cursor | Zipped:
             return _over_dict(ex, dict.keys, iterable)
         case Value() if is_array(iterable) and iterable.array.rank:
             return Cursor(iterable, 0, 1, iterable.array.shape[0], 0)
-    raise BreakGraphError(Reason.UNSUPPORTED_VALUE, f"a loop over {attributes.describe(ex, iterable)}")
+    raise BreakGraphError(Reason.ITERATOR, f"a loop over {attributes.describe(ex, iterable)}")
 
 
 def _cursors(cursor: Cursor | Zipped) -> list[Cursor]:
@@ -320,7 +320,7 @@ def unpack(ex: Executor, iterable: Any, expected: int | None = None) -> list[Any
     if count is None and isinstance(cursor, Cursor):
         count = _count(ex, cursor)
     if count is None:
-        raise BreakGraphError(Reason.DATA_DEPENDENT, "the length of a list is only known at run time")
+        raise BreakGraphError(Reason.DYNAMIC_SHAPE, "the length of a list is only known at run time")
     if expected is not None:
         ex.g.require_equal(count, expected, "the number of values to unpack is wrong")
     total = ex.g.constant(count, "the number of items") if expected is None else expected

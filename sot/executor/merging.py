@@ -125,9 +125,7 @@ class Meeting:
             if slots != sorted(slots, key=ranks.__getitem__):
                 new = [slot for slot in slots if not self._was_there(*slot)]
                 if new != sorted(new, key=ranks.__getitem__):
-                    raise BreakGraphError(
-                        Reason.DATA_DEPENDENT, "the order in which keys are added depends on the path"
-                    )
+                    raise BreakGraphError(Reason.CONTROL_FLOW, "the order in which keys are added depends on the path")
 
     def _was_there(self, owner: Object, key: Any) -> bool:
         original = containers.original_content(self._ex, owner, key) if owner.origin else UNBOUND

@@ -404,7 +404,7 @@ def for_iter(ex: Executor, _: None) -> None:
             going = ex.path
             _push(ex, iteration.advanced(cursor, 1), item)
     else:
-        raise BreakGraphError(Reason.UNSUPPORTED_VALUE, f"a loop over {attributes.describe(ex, cursor)}")
+        raise BreakGraphError(Reason.ITERATOR, f"a loop over {attributes.describe(ex, cursor)}")
     ex.go_on((going, position + 1), (done, ex.flow.instructions[position].target))
 
 

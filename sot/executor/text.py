@@ -43,7 +43,7 @@ def _hardest_case(value: Any) -> Any:
     if is_string(value):
         return ""
     if not (is_number(value) and isinstance(kind := type_of(value), ScalarType)):
-        raise BreakGraphError(Reason.UNKNOWN_CALL, "an array or an object is formatted as text")
+        raise BreakGraphError(Reason.VALUE_NEEDED, "an array or an object is formatted as text")
     return kind.cls(np.array(math.nan if kind.dtype.kind in "fc" else -1).astype(kind.dtype))
 
 
@@ -55,13 +55,13 @@ def formatted(ex: Executor, function: Callable[..., str], args: Sequence[Any]) -
         return calls.fold(function, parts)
     template = parts[-1] if function is format else parts[0]
     if function not in (join, str, repr, ascii) and not is_constant(template):
-        raise BreakGraphError(Reason.UNKNOWN_CALL, "a format is only known at run time")
+        raise BreakGraphError(Reason.VALUE_NEEDED, "a format is only known at run time")
     if function is str.format and ("[" in template or "}}" in template):
-        raise BreakGraphError(Reason.UNKNOWN_CALL, "a format looks inside a run-time value, or is built from one")
+        raise BreakGraphError(Reason.VALUE_NEEDED, "a format looks inside a run-time value, or is built from one")
     try:
         function(*trial)
     except (TypeError, ValueError, LookupError, AttributeError, OverflowError):
-        raise BreakGraphError(Reason.UNKNOWN_CALL, "formatting a run-time value may fail") from None
+        raise BreakGraphError(Reason.VALUE_NEEDED, "formatting a run-time value may fail") from None
     return Text(function, parts)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any
 
 from sot import native
@@ -18,7 +18,7 @@ from sot.executor.values import Function
 from sot.frontend.flow import Flow
 from sot.guards.records import GuardSet, Kind
 from sot.ir.aliasing import Aliasing
-from sot.ir.graph import Exit, Fault, Graph, Loop, Node, statements
+from sot.ir.graph import Exit, Fault, Graph, Loop, Node, Snapshot, statements
 from sot.ir.structure import structure
 from sot.passes import optimize
 from sot.passes.editing import drop_unused_inputs
@@ -30,9 +30,10 @@ from sot.report import Rewrite
 class Trace:
     graph: Graph
     guards: GuardSet
-    departures: list[Departure]
-    codes: list[CodeType]  # The frame's own, and all that were inlined.
+    departures: dict[Snapshot, Departure]
+    flows: dict[Flow, set[int]]  # The frame's own and all that were inlined, with the positions that were traced.
     rewrites: list[Rewrite]
+    is_debugged: bool
 
 
 def _guard_fault_policy(graph: Graph, guards: GuardSet) -> None:
@@ -111,7 +112,8 @@ def _trace_with(ex: Executor, flow: Flow, position: int) -> Trace:
     return Trace(
         graph,
         guards,
-        [ex.departures[snapshot] for snapshot in exits if snapshot in ex.departures],
-        [each.code for each in ex.flows],
+        {snapshot: ex.departures[snapshot] for snapshot in exits if snapshot in ex.departures},
+        ex.flows,
         rewrites,
+        ex.is_debugged,
     )

@@ -61,6 +61,10 @@ class Step:
     numbers: tuple[int, ...]
 
     @property
+    def is_load(self) -> bool:
+        return self.kind < Kind.HAS_TYPE
+
+    @property
     def key(self) -> tuple[Any, ...]:
         """Equal for steps that do the same."""
         return self.kind, id(self.subject) if self.kind in _BY_IDENTITY else _value_key(self.subject), self.numbers
@@ -123,11 +127,5 @@ class GuardSet:
         is_presence = step.kind is Kind.IS_OBJECT and step.subject is native.UNBOUND and not step.numbers[1]
         return is_presence and step.numbers[0] in self._typed
 
-    def path_to(self, program: native.Program | None) -> list[tuple[Any, int, Any, tuple[int, ...]]]:
-        """What `GuardTree.add` takes. Without a program, the entry says "use CPython"."""
-        steps = [
-            (key, step.kind, step.subject, step.numbers)
-            for key, step in self._steps.items()
-            if not self._is_implied(step)
-        ]
-        return [*steps, (None, Kind.ENTRY, program, ())]
+    def steps(self) -> list[Step]:
+        return [step for step in self._steps.values() if not self._is_implied(step)]

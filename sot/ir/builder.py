@@ -30,6 +30,7 @@ from sot.ir.graph import (
 from sot.ir.sizes import Expr, Size
 from sot.ir.types import BOOL, INT, Type
 from sot.utils.errors import BreakGraphError, Reason, raises
+from sot.utils.settings import ENV_BREAK_GRAPH_ON_GET_SYMBOLIC_VALUE
 
 _MAX_FACTS = 24
 
@@ -60,7 +61,7 @@ class NotConstant(BreakGraphError):
     """A size had to be a constant. Unrolling the loop that it depends on may make it one."""
 
     def __init__(self, size: Expr, purpose: str) -> None:
-        super().__init__(Reason.DATA_DEPENDENT, f"{purpose} is only known at run time")
+        super().__init__(Reason.DYNAMIC_SHAPE, f"{purpose} is only known at run time")
         self.size = size
 
 
@@ -247,6 +248,8 @@ class Builder:
         if isinstance(size, int):
             return size
         if (value := sizes.hint(size)) is None or any(symbol.is_restless for symbol in sizes.symbols(size)):
+            raise NotConstant(size, purpose)
+        if ENV_BREAK_GRAPH_ON_GET_SYMBOLIC_VALUE.get():
             raise NotConstant(size, purpose)
         self.assume(size - value, "==")
         return value

@@ -254,7 +254,7 @@ def _unboxer(g: Builder, example: Any, guess: Callable[[Sequence[int]], Sequence
     kind = type_of_example(example)
     if kind is None:
         raise BreakGraphError(
-            Reason.UNSUPPORTED_VALUE, f"a result of type {getattr(example, 'dtype', type(example).__name__)}"
+            Reason.RESULT_TYPE, f"a result of type {getattr(example, 'dtype', type(example).__name__)}"
         )
     return lambda *source: unbox(g, source, kind, guess(example.shape) if isinstance(kind, ArrayType) else ())
 
@@ -266,7 +266,7 @@ def length(g: Builder, sequence: Value) -> Expr:
 def call_library(g: Builder, behaviour: Behaviour, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     failures = g.host.failed_guesses()
     if failures > 1:
-        raise BreakGraphError(Reason.DATA_DEPENDENT, f"the type that {behaviour.name} returns keeps changing")
+        raise BreakGraphError(Reason.RESULT_TYPE, f"the type that {behaviour.name} returns keeps changing")
     arguments = _Arguments()
     positional = arguments.template(tuple(args))
     keywords = tuple((key, arguments.template(part)) for key, part in kwargs.items())
@@ -298,9 +298,18 @@ def call_on_list(g: Builder, function: Any, target: Value, *others: Any) -> None
     )
 
 
-def call_returning_list(g: Builder, function: Any, *args: Any, **kwargs: Any) -> Value:
+def _plain_call(
+    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], **traits: Any
+) -> tuple[Call, list[Operand]]:
     arguments = _Arguments()
-    op = Call(
-        function, arguments.template(args), tuple((key, arguments.template(part)) for key, part in kwargs.items())
-    )
-    return g.value(op, arguments.operands, ObjectType(list))
+    positional = arguments.template(args)
+    keywords = tuple((key, arguments.template(part)) for key, part in kwargs.items())
+    return Call(function, positional, keywords, **traits), arguments.operands
+
+
+def call_for_effect(g: Builder, function: Any, /, *args: Any, **kwargs: Any) -> None:
+    g.emit(*_plain_call(function, args, kwargs, is_ordered=True), None)
+
+
+def call_returning_list(g: Builder, function: Any, *args: Any, **kwargs: Any) -> Value:
+    return g.value(*_plain_call(function, args, kwargs), ObjectType(list))

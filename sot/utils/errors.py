@@ -2,27 +2,11 @@
 
 from __future__ import annotations
 
-import enum
+from types import CodeType
+from typing import NamedTuple
 
-
-class Reason(enum.Enum):
-    """Why CPython takes over. Each value is the advice that goes with it."""
-
-    UNKNOWN_CALL = "move the call out of the hot code, or make it only every so many steps"
-    UNSUPPORTED_VALUE = "convert it to a plain NumPy array or number before the hot code"
-    UNSUPPORTED_OPERATION = "write this step with array operations or plain arithmetic"
-    UNSUPPORTED_SYNTAX = "move this statement out of the hot code"
-    DATA_DEPENDENT = "keep types and containers independent of array values, for example with np.where"
-    UNSTABLE_LOOP = "give each variable the same type and rank at every iteration"
-    LONG_UNROLLING = "keep the items' numbers in arrays, one row for each item"
-    RECURSION = "write the recursion as a loop"
-    RAISES = "nothing to change: CPython raises the exception"
-    NO_DERIVATIVE = "give the step a rule with custom_vjp, or make its input a constant with stop_gradient"
-    SHARED_MEMORY = "copy the array where it gets its second name"
-    GRADIENT_ARGUMENT = "gradients are taken of real floats, arrays of them, and lists, tuples and dicts of those"
-    LEFT_GRAPH = "avoid ints beyond 64 bits, exceptions that are caught, and infinities in Python's own arithmetic"
-    INTERNAL_ERROR = "this is a bug in sot; SOT_STRICT_MODE=1 shows its traceback"
-    LIMIT = "split the function, or call it with fewer kinds of argument"
+from sot.utils.reasons import BreakGraphReasonBase, UnsupportedOperationBreak
+from sot.utils.reasons import Reason as Reason
 
 
 class SotErrorBase(Exception):
@@ -33,8 +17,28 @@ class InnerError(SotErrorBase):
     """A fault in sot itself."""
 
 
+class HasNoAttributeError(InnerError):
+    """A fault in sot itself: it asked one of its own objects for an attribute that is not there."""
+
+
+class PsdbCheckError(InnerError):
+    """A function that `psdb.check_no_breakgraph` or `psdb.check_no_fallback` watches did break or fall back."""
+
+
 class FallbackError(SotErrorBase):
-    """In strict mode: a function would have run entirely in CPython."""
+    """In strict mode: a function would have run in CPython. `disable_eval_frame` says that its callees would too."""
+
+    def __init__(self, msg: str, disable_eval_frame: bool = False) -> None:
+        super().__init__(msg)
+        self.disable_eval_frame = disable_eval_frame
+
+
+class ConditionalFallbackError(FallbackError):
+    """The same, but only for arguments like these."""
+
+
+class ExportError(SotErrorBase):
+    """A graph could not be exported. It is logged, and the program goes on."""
 
 
 class PassError(SotErrorBase, ValueError):
@@ -49,20 +53,46 @@ class PassError(SotErrorBase, ValueError):
         return f"pass {self.name!r}{place}: {self.problem}"
 
 
+class CallSite(NamedTuple):
+    """A line of a function that was being traced."""
+
+    function: str
+    filename: str
+    lineno: int
+
+    @staticmethod
+    def at(code: CodeType, lineno: int) -> CallSite:
+        return CallSite(code.co_qualname, code.co_filename, lineno)
+
+
 class BreakGraphError(SotErrorBase):
     """The graph cannot go on here. Users see it only from `to_static`."""
 
-    def __init__(self, reason: Reason, detail: str, filename: str = "", lineno: int = 0) -> None:
-        super().__init__(reason, detail, filename, lineno)
-        self.reason, self.detail, self.filename, self.lineno = reason, detail, filename, lineno
+    calls: tuple[CallSite, ...] = ()  # From the translated function, through the inlined calls, to this line.
+    is_in_loop = False
 
-    @property
-    def hint(self) -> str:
-        return self.reason.value
+    def __init__(
+        self, reason: Reason | BreakGraphReasonBase | str, detail: str = "", filename: str = "", lineno: int = 0
+    ) -> None:
+        super().__init__(reason, detail, filename, lineno)
+        if isinstance(reason, str):
+            reason = UnsupportedOperationBreak(reason, filename, lineno)
+        if isinstance(reason, BreakGraphReasonBase):
+            detail, filename, lineno = reason.reason_str, reason.file_path, reason.line_number
+            reason = Reason.of(reason)
+        self.reason, self.detail, self.filename, self.lineno = reason, detail, filename, lineno
+        self.hint: str = reason.value
+
+    def blame(self, reason: Reason) -> None:
+        self.reason, self.hint = reason, reason.value
 
     def __str__(self) -> str:
         place = f"{self.filename}, line {self.lineno}: " if self.filename else ""
         return f"{place}{self.detail} (hint: {self.hint})"
+
+
+class SotCapturedException(BreakGraphError):
+    """Tracing met an exception of the program's. CPython takes over and raises the real one."""
 
 
 def unsupported(detail: str) -> BreakGraphError:
@@ -71,4 +101,4 @@ def unsupported(detail: str) -> BreakGraphError:
 
 def raises(detail: str) -> BreakGraphError:
     """The program is about to fail. CPython words the exception; `detail` is for the report."""
-    return BreakGraphError(Reason.RAISES, detail)
+    return SotCapturedException(Reason.RAISES, detail)

@@ -1,4 +1,4 @@
-"""Random functions agree with CPython. SOT_TEST_SEEDS=1000:2000 tries others."""
+"""Random functions agree with CPython. TEST_SEEDS=1000:2000 tries others."""
 
 import os
 
@@ -6,7 +6,7 @@ import pytest
 from harness import check_calls
 from program_generator import load, write_calls, write_program
 
-SEEDS = range(*map(int, os.environ.get("SOT_TEST_SEEDS", "0:24").split(":")))
+SEEDS = range(*map(int, os.environ.get("TEST_SEEDS", "0:24").split(":")))
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -15,7 +15,7 @@ from sot.executor.executor import Executor
 from sot.utils.errors import unsupported
 from sot.utils.settings import ENV_MIN_GRAPH_SIZE
 
-STRIDE = int(os.environ.get("SOT_TEST_BREAK_STRIDE", "0"))  # By default, a few places in each program.
+STRIDE = int(os.environ.get("TEST_BREAK_STRIDE", "0"))  # By default, a few places in each program.
 MODULES = (test_containers, test_effects, test_functions, test_generators, test_objects)
 PROGRAMS = pytest.mark.parametrize(
     ("function", "args", "options"), [each for module in MODULES for each in module.case.entries]

@@ -10,7 +10,7 @@ from harness import assert_same, counting, observe, ramp
 
 import sot
 
-SEEDS = range(*map(int, os.environ.get("SOT_TEST_SEEDS", "0:12").split(":")))
+SEEDS = range(*map(int, os.environ.get("TEST_SEEDS", "0:12").split(":")))
 ARRAYS = ("a", "b", "c", "d")
 FORMS = (
     "({} * 1)", "({} / 4.0)", "(-(-{}))", "{}.T.T", "({} - 0)", "({} + {})", "({} * np.sqrt(0.25))", "np.tanh({})",

@@ -16,6 +16,7 @@ from harness import check, check_calls, counting, ramp
 
 import sot
 from sot import native
+from sot.guards.entries import add_path
 from sot.guards.records import GuardSet, Kind
 
 
@@ -105,7 +106,7 @@ def test_entries_share_the_prefix_of_their_guards():
         guards.check(guards.roots[1], Kind.EQUALS, "first")
         guards.check_type(guards.roots[2])
         guards.add(Kind.EQUALS, second, 2)
-        shared.append(tree.add(guards.path_to(None)))
+        shared.append(add_path(tree, guards.steps(), None))
     assert shared == [0, 2, 1]
 
 

@@ -129,9 +129,11 @@ class Driver:
                 frame.release(frame.owned - frame.lifetimes.needed[statement] - self._still_watched())
             match statement:
                 case Loop() if not frame.is_task and (shared := plan_sharing(frame, statement)):
+                    frame.emitted_loops.append(statement)
                     self._share(statement, shared)
                 case Node() | Loop() if not frame.is_task and (band := find_band(frame, region, place)):
                     resumes_at = place + len(band.statements)
+                    frame.emitted_loops.append(band)
                     run_band(frame, self._nodes, band, frame.lifetimes.needed[region[resumes_at]])
                     self._save(sum(_saving_of(loop) * trips_of(loop) for loop in band.loops))
                 case Node():

@@ -11,11 +11,13 @@ import llvmlite.binding as llvm
 
 from sot import native
 from sot.backends.llvm import disk_cache
+from sot.backends.llvm.describing import describe_loops
 from sot.backends.llvm.driver import Driver
 from sot.backends.llvm.frame import Frame
 from sot.backends.llvm.vectorising import vectorise_loops
+from sot.backends.notes import Notes
 from sot.backends.plans import frequent_exit_handlers
-from sot.ir.graph import Graph
+from sot.ir.graph import Graph, Loop
 from sot.report import COUNTS
 from sot.utils.settings import ENV_VERIFY
 
@@ -80,14 +82,18 @@ class _Host:
 _host = cache(_Host)
 
 
-def lower(graph: Graph) -> Driver:
-    driver = Driver(Frame(vectorise_loops(graph), _host().vector_bytes))
+def lower(graph: Graph, notes: Notes | None = None) -> Driver:
+    vectorised: list[Loop] = []
+    driver = Driver(Frame(vectorise_loops(graph, vectorised), _host().vector_bytes))
     driver.emit()
+    if notes:
+        notes.plans, notes.llvm_ir = driver.plans, driver.frame.module.text()
+        notes.loops = describe_loops(driver.frame.emitted_loops, vectorised)
     return driver
 
 
-def compile_graph(graph: Graph) -> native.Program:
-    host, driver = _host(), lower(graph)
+def compile_graph(graph: Graph, notes: Notes | None = None) -> native.Program:
+    host, driver = _host(), lower(graph, notes)
     frame = driver.frame
     machine_code = host.machine_code(frame.module.text(), None if frame.fuel else _LIGHT_PASSES)
     library = llvm.JITLibraryBuilder().add_object_img(machine_code).add_current_process().export_symbol("entry")

@@ -50,6 +50,7 @@ class Frame:
         self.lifetimes = Lifetimes(graph, self.fusion.is_deferred)
         self.judge = Judge()
         self.tables: list[Any] = []  # Plans and expected types, which the runtime finds by index.
+        self.emitted_loops: list[Any] = []  # Nests, bands and shared loops, for reports.
         self._passed_on = {
             operand
             for each in statements(graph.body)

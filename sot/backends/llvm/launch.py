@@ -175,6 +175,7 @@ class Launch:
 
     def run(self, overwritten: set[Access]) -> Any:
         frame, code, nest = self.frame, self.code, self.nest
+        frame.emitted_loops.append(nest)
         work = sizes.product(nest.extents) * nest.cost
         record = None
         if (sizes.estimate(work) if frame.is_task else sizes.interval(work)[1]) < _WORTH_SHARING or frame.is_tile:

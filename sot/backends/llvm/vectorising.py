@@ -240,8 +240,8 @@ def _vectorised(loop: Loop, graph: Graph, aliasing: Aliasing) -> Loop:
     return replace(loop, counter=once, body=[*early, *vectoriser.g.block.nodes, last], saving=saving)
 
 
-def vectorise_loops(graph: Graph) -> Graph:
-    """The graph itself stays as it is, because reports show it."""
+def vectorise_loops(graph: Graph, done: list[Loop]) -> Graph:
+    """The graph itself stays as it is, because reports show it. The loops that were replaced are added to `done`."""
     if graph.policy & Fault.RAISES or not any(isinstance(each, Loop) for each in statements(graph.body)):
         return graph
     aliasing = Aliasing(graph)
@@ -252,7 +252,9 @@ def vectorise_loops(graph: Graph) -> Graph:
     def changed(statement: If | Block | Loop) -> If | Block | Loop:
         with suppress(_Unfit):
             if isinstance(statement, Loop):
-                return _vectorised(statement, graph, aliasing)
+                replacement = _vectorised(statement, graph, aliasing)
+                done.append(statement)
+                return replacement
         return replace(statement, body=rebuilt(statement.body))
 
     return replace(graph, body=rebuilt(graph.body))

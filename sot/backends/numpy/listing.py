@@ -172,7 +172,7 @@ class _Substitution(ast.NodeTransformer):
         return self._value if node.id == self._name else node
 
 
-def _import(name: str, namespaces: list[dict[str, Any]]) -> str | None:
+def import_statement(name: str, namespaces: list[dict[str, Any]]) -> str | None:
     """The statement that gives a free name its meaning. Builtins need none, and closure variables have none."""
     thing = NAMESPACE.get(name, sys.modules.get(name))
     homes = [each.get("__name__") for each in namespaces if name in each]
@@ -188,7 +188,7 @@ def _import(name: str, namespaces: list[dict[str, Any]]) -> str | None:
     return f"{name} = __import__('sot.ops.spelling').ops.spelling.NAMESPACE[{name!r}]"
 
 
-def _free_names(source: str) -> list[str]:
+def free_names(source: str) -> list[str]:
     module = compile(source, "<listing>", "exec")
     function = next(each for each in module.co_consts if inspect.iscode(each))
     used = {each.id for each in ast.walk(ast.parse(source)) if isinstance(each, ast.Name)}
@@ -211,7 +211,7 @@ def format_program(graph: Graph, function: FunctionType) -> str:
     source = ast.unparse(_Folder(tree, {writer.name(each) for each in results if not each.name}).visit(tree))
 
     namespaces = [function.__globals__, *(node.location.namespace for node in nodes(graph.body))]
-    names = (name for name in _free_names(source) if name not in function.__code__.co_freevars)
-    imports = "".join(f"{line}\n" for name in names if (line := _import(name, namespaces)))
+    names = (name for name in free_names(source) if name not in function.__code__.co_freevars)
+    imports = "".join(f"{line}\n" for name in names if (line := import_statement(name, namespaces)))
     inputs = ", ".join(map(_describe, graph.inputs))
     return f"{imports}\n\n".lstrip() + f"# For {inputs}\n" * bool(inputs) + f"{source}\n"

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sot import native
+from sot.backends.notes import Notes
 from sot.backends.numpy.source import SourceWriter
 from sot.backends.plans import PlanWriter, Step, frequent_exit_handlers
 from sot.ir.graph import Graph, Node, Operand, Snapshot, Value
@@ -73,7 +74,7 @@ class _Runnable(SourceWriter):
         return f"{is_alike} and _has_layout({name}, {layout})"
 
 
-def compile_graph(graph: Graph) -> native.Program:
+def compile_graph(graph: Graph, notes: Notes | None = None) -> native.Program:
     writer = _Runnable(graph)
     for value in graph.inputs:
         writer.write(f"{writer.name(value)} = inputs[{value.register}]")
@@ -90,4 +91,6 @@ def compile_graph(graph: Graph) -> native.Program:
     exec(compile(source, f"<graph of {graph.name}>", "exec"), {**NAMESPACE, **helpers}, made)
     program = native.Program(0, made["run"], tuple(writer.plans.values()), len(graph.register_names), 0, None)
     program.on_frequent_exit = frequent_exit_handlers(writer.plans)
+    if notes:
+        notes.plans = writer.plans
     return program

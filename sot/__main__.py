@@ -1,0 +1,3 @@
+from sot.launcher import main
+
+main()
