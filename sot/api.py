@@ -15,6 +15,7 @@ from sot.executor import polyfills
 from sot.passes import pass_names
 from sot.report import COUNTS, Report, Stats
 from sot.translator import DECORATED, Translator
+from sot.utils.errors import BreakGraphError, Reason
 from sot.utils.settings import ENV_DISABLE, ENV_PASSES
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -91,6 +92,9 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
     report.recompiles = [each for other in list(_translators) for each in other.recompiles_of(code)]
     try:
         with journal.recording(report):
+            if ENV_DISABLE.get():
+                place = code.co_filename, code.co_firstlineno
+                journal.note_fallback(code, BreakGraphError(Reason.SETTING, "SOT_DISABLE is on", *place))
             report.result = call(*args, **kwargs)
     finally:
         translator.reset()

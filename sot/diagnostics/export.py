@@ -52,7 +52,7 @@ class _Program(SourceWriter):
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
-        self.taken.update(vars(self_check), ["graph", "DATA"])
+        self.taken.add("filled_with_marker")
         written = Aliasing(graph).written
         changed = [value for value in graph.inputs if value in written]
         exits = (each.snapshot for each in statements(graph.body) if isinstance(each, Exit))
@@ -69,19 +69,20 @@ class _Program(SourceWriter):
 
 def _definition(name: str) -> str:
     """Gives a free name of the printed graph its meaning, without sot if that is possible."""
-    thing = NAMESPACE.get(name)
+    thing: Any = NAMESPACE.get(name)
     stream = getattr(thing, "__self__", None)
     if thing is native.field:
         return _FIELD.format(name)
     if isinstance(stream, np.random.RandomState | random.Random):
-        return f"{name} = {'random' if isinstance(stream, random.Random) else 'np.random'}.{thing.__name__}"  # type: ignore[union-attr]
+        home = "random" if isinstance(stream, random.Random) else "numpy.random"
+        return f"from {home} import {thing.__name__} as {name}"
     if isinstance(thing, np.dtype):
         return f"{name} = np.dtype({thing.str!r})"
     if inspect.isfunction(thing) and thing.__module__.startswith("sot.") and not thing.__closure__:
         source = textwrap.dedent(inspect.getsource(thing))
         if set(free_names(source)) <= {"np", "Any", *vars(builtins)}:
             return source + f"{name} = {thing.__name__}\n" * (name != thing.__name__)
-    return "" if name in ("np", "random") else import_statement(name, []) or ""
+    return "" if name == "np" else import_statement(name, []) or ""
 
 
 def _pack_inputs(values: Sequence[Any]) -> bytes:
@@ -164,13 +165,14 @@ class Export:
             packed = repr(self._path.with_suffix(".data").name)
         else:
             packed = '"""\n' + base64.encodebytes(data).decode() + '"""'
-        function, empties = re.subn(r"\bnp\.empty\(", "empty(", self._function)
+        function, empties = re.subn(r"\bnp\.empty\(", "filled_with_marker(", self._function)
         checker = inspect.getsource(self_check).partition("\n\n")[2]
         imports, _, helpers = checker.partition("\n\nFILLING")
-        definitions = "\n".join(filter(None, map(_definition, free_names(self._function))))
+        definitions = "".join(f"{text.rstrip()}\n" for text in map(_definition, free_names(self._function)) if text)
+        function = function.replace("\n", "\n" + textwrap.indent(definitions, "    "), 1)
         heading = f"A graph of {self._graph.name!r}, exported by sot. Run it to compare NumPy with the compiled code."
         parts = [
-            f"# {heading}\n\n{imports}\n{definitions}".rstrip(),
+            f"# {heading}\n\n{imports}",
             function.rstrip(),
             f"FILLING{helpers}".rstrip(),
             f"DATA = {packed}",

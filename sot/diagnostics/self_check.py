@@ -14,7 +14,7 @@ import numpy as np
 FILLING = [0]
 
 
-def empty(*args: Any, **kwargs: Any) -> Any:
+def filled_with_marker(*args: Any, **kwargs: Any) -> Any:
     """Stands for np.empty. Running with two fillings shows which elements nothing has written."""
     array = np.empty(*args, **kwargs)
     array[...] = FILLING[0]

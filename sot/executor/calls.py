@@ -75,6 +75,8 @@ def export(ex: Executor, value: Any) -> Any:
             return [export(ex, part) for part in contents.values]
         case Object(origin=origin) if origin and value.cls.__module__.startswith("numpy.random"):
             return ex.inputs.real(origin)
+        case Function():
+            raise BreakGraphError(Reason.NUMPY_API, f"the function {value.code.co_name} is passed to a library call")
         case Object() if is_random_stream(value.cls):
             return ex.resolve(ex.path.heap[value, TWIN])
     if isinstance(value, Value | Expr) or is_constant(value):

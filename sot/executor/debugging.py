@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from sot import psdb
 from sot.executor import calls, operators
 from sot.executor.handlers import handles
+from sot.executor.values import Text
 from sot.ops import library
 from sot.utils.errors import BreakGraphError, FallbackError, Reason
 
@@ -34,11 +35,18 @@ def _assert_true(ex: Executor, condition: Any) -> None:
     ex.g.check(operators.truth(ex, condition), "an assertion fails")
 
 
+def _printable(ex: Executor, value: Any) -> Any:
+    value = ex.resolve(value)
+    if isinstance(value, Text):
+        return library.call_returning_text(ex.g, value.function, *(_printable(ex, part) for part in value.args))
+    return calls.export(ex, value)
+
+
 @handles(psdb.print)
 def _print(ex: Executor, *args: Any, **kwargs: Any) -> None:
     ex.is_debugged = True
     keywords = {key: calls.export(ex, value) for key, value in kwargs.items()}
-    library.call_for_effect(ex.g, print, "[SOT]", *calls.export(ex, args), **keywords)
+    library.call_for_effect(ex.g, print, "[SOT]", *(_printable(ex, each) for each in args), **keywords)
 
 
 @handles(psdb.breakgraph)

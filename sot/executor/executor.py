@@ -455,7 +455,8 @@ class Executor:
             self.is_last_step, self._successors = was_last_step, None
         if merged is None:
             failure = self._atomic_failure if activation.is_atomic else None
-            if failure and not (activation.is_polyfill or self.gradient_orders or failure.reason is Reason.RAISES):
+            is_users = not (activation.is_polyfill or self.gradient_orders)
+            if failure and is_users and failure.reason not in (Reason.RAISES, Reason.SIDE_EFFECT):
                 failure.reason = Reason.BREAK_IN_CALLEE  # Its hint stays that of the cause.
             raise failure or PathEnded()
         result = merged.stack[-1]

@@ -98,7 +98,7 @@ def show(value: Any) -> str:
     if issubclass(cls, _PRINTABLE) and cls.__module__.partition(".")[0] in ("builtins", "numpy"):
         return str(value) if issubclass(cls, np.dtype) else reprlib.repr(value)
     if cls is tuple:
-        return f"({', '.join(map(show, value[:6]))}{', ...' * (len(value) > 6)})"
+        return f"({', '.join(map(show, value[:6]))}{', ...' * (len(value) > 6)}{',' * (len(value) == 1)})"
     if cls is CodeType:
         return f"the code of {value.co_qualname} (line {value.co_firstlineno})"
     if issubclass(cls, type) or cls in (FunctionType, BuiltinFunctionType, ModuleType, np.ufunc, type(np.sum)):

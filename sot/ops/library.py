@@ -144,6 +144,8 @@ class _Arguments:
             or _is_dtype_like(part)
         ):
             return part
+        if callable(part):
+            raise BreakGraphError(Reason.NUMPY_API, "a function is passed to a library call")
         raise BreakGraphError(Reason.UNSUPPORTED_VALUE, f"an argument of type {type(part).__name__}")
 
     @property
@@ -309,6 +311,10 @@ def _plain_call(
 
 def call_for_effect(g: Builder, function: Any, /, *args: Any, **kwargs: Any) -> None:
     g.emit(*_plain_call(function, args, kwargs, is_ordered=True), None)
+
+
+def call_returning_text(g: Builder, function: Any, *args: Any) -> Value:
+    return g.value(*_plain_call(function, args, {}), ObjectType(str))
 
 
 def call_returning_list(g: Builder, function: Any, *args: Any, **kwargs: Any) -> Value:

@@ -64,7 +64,7 @@ class UnknownCallBreak(UnsupportedOperationBreak):
 class BuiltinFunctionBreak(UnknownCallBreak):
     """A builtin that only CPython can run, such as `print` or `open`."""
 
-    hint = "move the call out of the hot code, or make it only every so many steps, as in `if step % 1000 == 0:`"
+    hint = "collect the values in an array and use them afterwards, or make the call only every so many steps"
 
 
 class UnsupportedNumPyAPIBreak(UnknownCallBreak):

@@ -1,0 +1,114 @@
+"""python -m sot, against python itself."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import sot
+
+INTROSPECTION = """
+import atexit, pickle, sys
+class Thing: pass
+atexit.register(lambda: print(pickle.loads(pickle.dumps(Thing())).__class__))
+print(__name__, __file__, __package__, __spec__ and __spec__.name, type(__loader__).__name__, sys.argv, sys.path[0])
+print(sys.modules["__main__"].__dict__ is globals(), sys.stdin.read())
+def fail(how):
+    for _ in range(2):
+        exec(how)
+fail(sys.argv[1])
+"""
+HOT = """
+import numpy as np
+import sot
+
+def cold(x):
+    return x * x + 1.0
+
+def step(u):
+    return u * 0.5 + np.sqrt(u)
+
+def total(u):
+    result = 0.0
+    for each in u:
+        result += each
+    return result
+
+def idle(number):
+    return number
+
+def runs():
+    return sot.stats().native_runs
+
+u = cold(np.arange(50.0))
+for number in range(3000):
+    idle(number)
+assert runs() == 0
+for _ in range(300):
+    u = step(u)
+print(u.sum().round(6), total(u).round(6), runs() > 100)
+"""
+
+
+def run(folder, *arguments, **variables):
+    environment = {**os.environ, "PYTHONPATH": str(Path(sot.__file__).parents[1]), **variables}
+    del environment["SOT_MIN_GRAPH_SIZE"]
+    done = subprocess.run(
+        [sys.executable, *arguments],
+        cwd=folder,
+        env=environment,
+        input="typed",
+        capture_output=True,
+        text=True,
+        timeout=60,
+    )
+    return done.returncode, done.stdout, done.stderr
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["package/tool.py", "sys.exit(3)", "--report", "-m", "--", "-h"],
+        ["package/tool.py", "1 / 0"],
+        ["package/tool.py", "raise KeyboardInterrupt"],
+        ["-m", "package.tool", "sys.exit('told')", "--help"],
+        ["-m", "package", "1 / 0"],
+        ["package", "pass"],
+        ["-m", "missing"],
+        ["missing.py"],
+        ["broken.py"],
+    ],
+    ids=" ".join,
+)
+def test_a_program_sees_and_does_what_it_would_under_python(tmp_path, arguments):
+    (tmp_path / "package").mkdir()
+    for name in ("tool.py", "__main__.py"):
+        (tmp_path / "package" / name).write_text(INTROSPECTION)
+    (tmp_path / "broken.py").write_text("def f(:\n")
+    assert run(tmp_path, "-m", "sot", *arguments) == run(tmp_path, *arguments)
+
+
+@pytest.mark.parametrize("program", [["hot.py"], ["-m", "hot"]])
+def test_hot_functions_are_compiled_and_reported(tmp_path, program):
+    (tmp_path / "hot.py").write_text(HOT + "import os; os.chdir('/'); raise SystemExit(4)")
+    code, output, errors = run(
+        tmp_path, "-m", "sot", "--report", "page.html", *program, SOT_COLLECT_INFO="compile_count"
+    )
+    assert (code, output) == (4, "200.0 200.0 True\n")
+    assert " step (" in errors and " total (" in errors and " cold (" not in errors
+    assert "return u * 0.5 + np.sqrt(u)" in (tmp_path / "page.html").read_text()
+
+
+def test_disable_leaves_the_program_to_cpython(tmp_path):
+    (tmp_path / "hot.py").write_text(HOT)
+    assert run(tmp_path, "-m", "sot", "hot.py", SOT_DISABLE="1") == (0, "200.0 200.0 False\n", "")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "told"), [([], "give a script"), (["--report", "hot.py", "data"], "--report needs")]
+)
+def test_misuse_is_explained(tmp_path, arguments, told):
+    code, _, errors = run(tmp_path, "-m", "sot", *arguments)
+    assert code == 2 and told in errors
