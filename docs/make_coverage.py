@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from sot.executor.numpy_source import INLINED
 from sot.ops import elementwise
 from sot.ops.dispatch import UFUNC_METHODS
 from sot.ops.purity import IMPURE, PURE_MODULES, behaviour_of
@@ -43,7 +44,8 @@ def primitives():
 
 
 def composites():
-    return by_home(function for function, rule in FUNCTIONS.items() if is_composite(rule))
+    own = by_home(function for function, rule in FUNCTIONS.items() if is_composite(rule))
+    return [*own, ("Inlined from NumPy's Python source", listed(function_source(each)[3:] for each in INLINED))]
 
 
 def library_calls():

@@ -78,10 +78,6 @@ class PlanWriter:
         return parts[-1]
 
 
-def _call_with_keywords(call: Callable[..., Any], names: tuple[str, ...]) -> Callable[..., Any]:
-    return lambda *args: call(*args[: -len(names)], **dict(zip(names, args[-len(names) :], strict=True)))
-
-
 def call_recipe(node: Node) -> Recipe:
     """Making it performs a library call."""
     op = node.op
@@ -100,9 +96,8 @@ def call_recipe(node: Node) -> Recipe:
     arguments = tuple(map(recipe, (*op.arguments, *(value for _, value in op.keywords))))
     if op.function is list or op.is_all_or_nothing:  # These never warn.
         return Call(op.function, arguments)
-    call = caller_at(node.location, node.muted)
-    names = tuple(name for name, _ in op.keywords)
-    return Call(_call_with_keywords(call, names) if names else call, (Constant(op.function), *arguments))
+    call = caller_at(node.location, node.muted, len(arguments), tuple(name for name, _ in op.keywords))
+    return Call(call, (Constant(op.function), *arguments))
 
 
 def frequent_exit_handlers(plans: dict[Snapshot, native.Plan]) -> dict[native.Plan, Any]:

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sot.executor import attributes, calls, containers, generators, iteration, operators, polyfills, text
+from sot.executor import attributes, calls, containers, generators, iteration, numpy_source, operators, polyfills, text
 from sot.executor.handlers import HANDLERS, handles
 from sot.executor.paths import references
 from sot.executor.values import (
@@ -88,6 +88,9 @@ HANDLERS |= {
     setattr: lambda ex, owner, name, value, /: attributes.store(ex, owner, _name(ex, name), value),
     object.__init__: lambda ex, owner, /: None,
 }
+
+
+HANDLERS |= numpy_source.HANDLERS
 
 
 @handles(callable)

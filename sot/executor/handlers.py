@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 H = TypeVar("H", bound=Callable[..., Any])
 
 HANDLERS: dict[Any, Callable[..., Any]] = {}
+NUMPY_HELPER = "numpy._*"  # Its entry makes the handler for any of the private Python functions of NumPy.
 signature = cache(inspect.signature)
 
 
@@ -29,5 +30,7 @@ def find(function: Any) -> Callable[..., Any] | None:
     """A code object in the table stands for all the functions that share it, and a string for the one of that name."""
     if type(function) is not FunctionType or function in HANDLERS:
         return HANDLERS.get(function)
-    code = function.__code__
-    return HANDLERS.get(code) or HANDLERS.get(f"{function.__globals__.get('__name__')}.{code.co_qualname}")
+    code, module = function.__code__, str(function.__globals__.get("__name__"))
+    known = HANDLERS.get(code) or HANDLERS.get(f"{module}.{code.co_qualname}")
+    is_helper = module.startswith("numpy.") and code.co_qualname.startswith(("_", "normalize_axis_tuple"))
+    return known or (HANDLERS[NUMPY_HELPER](function) if is_helper else None)

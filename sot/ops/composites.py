@@ -199,3 +199,17 @@ def polyval(g: Builder, p: Any, x: Any) -> Operand:
         scaled = apply(g, np.multiply, total, point)
         total = apply_operator(g, operator.add, scaled, item_at(g, coefficients, index))
     return total
+
+
+@implements(np.select)
+def select(g: Builder, condlist: Any, choicelist: Any, default: Any = 0) -> Value:
+    is_paired = all(type(each) in (list, tuple) for each in (condlist, choicelist)) and len(condlist) == len(choicelist)
+    if not (
+        is_paired and condlist and all(shape_of(need_array(each)) and dtype_of(each).kind == "b" for each in condlist)
+    ):
+        raise NotNative("select is native for arrays of flags")
+    given = [need_operand(each) for each in (*choicelist, default)]
+    *choices, result = (cast(g, each, common_dtype(*given)) for each in given)
+    for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
+        result = where(g, condition, choice, result)
+    return laid_out(g, result, range(len(shape_of(result))))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import string
 from typing import Any
 
 import numpy as np
@@ -77,8 +78,22 @@ def tensordot(g: Builder, a: Any, b: Any, axes: Any = 2) -> Value:
     return reshape(g, dot(g, *matrices), tuple(shape))
 
 
+def _without_ellipses(subscripts: str, operands: list[Value]) -> str:
+    """Names the axes that each `...` stands for, if the result has one too."""
+    given, _, output = subscripts.partition("->")
+    terms = [each.strip() for each in given.split(",")]
+    if "..." not in output or len(terms) != len(operands):
+        return subscripts
+    unused = "".join(each for each in string.ascii_letters if each not in subscripts)
+    widths = [operand.array.rank - len(term) + 3 for term, operand in zip(terms, operands, strict=True)]
+    labels = unused[: max((width for term, width in zip(terms, widths, strict=True) if "..." in term), default=0)]
+    named = (term.replace("...", labels[len(labels) - width :], 1) for term, width in zip(terms, widths, strict=True))
+    return f"{','.join(named)}->{output.replace('...', labels, 1)}"
+
+
 def _parse(subscripts: Any, operands: list[Value]) -> tuple[list[str], str]:
     """The labels of each operand's axes, and of the result's."""
+    subscripts = _without_ellipses(subscripts, operands) if isinstance(subscripts, str) else subscripts
     match = isinstance(subscripts, str) and re.fullmatch(
         r"([a-zA-Z,]+)(?:->([a-zA-Z]+|))?", subscripts.replace(" ", "")
     )

@@ -132,7 +132,11 @@ def _from_literal(g: Builder, literal: Any, dtype: Any, order: Any) -> Value:
 
 
 @implements(np.array)
-def array(g: Builder, object: Any, dtype: Any = None, *, order: Any = "K") -> Value:
+def array(g: Builder, object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K") -> Value:
+    if copy is None:
+        return as_array(g, object, dtype, order)
+    if copy is not True:
+        raise NotNative("NumPy raises if it has to copy")
     if not is_array(object):
         return _from_literal(g, object, dtype, order)
     kind = need_array(object).array
@@ -140,7 +144,9 @@ def array(g: Builder, object: Any, dtype: Any = None, *, order: Any = "K") -> Va
 
 
 @implements(np.asarray, np.asanyarray)
-def as_array(g: Builder, a: Any, dtype: Any = None) -> Value:
+def as_array(g: Builder, a: Any, dtype: Any = None, order: Any = None) -> Value:
+    if order not in (None, "K") and not (order == "C" and (not is_array(a) or a.array.is_dense())):
+        raise NotNative("whether it copies depends on the layout")
     if is_array(a) and as_dtype(dtype, dtype_of(a)).char == dtype_of(a).char:
         return need_array(a)
     if is_array(a) and as_dtype(dtype) == dtype_of(a):

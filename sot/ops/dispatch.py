@@ -16,7 +16,7 @@ from sot.ir.types import ObjectType
 from sot.ops import draws, indexing, numbers, products, reductions, scans, selection, ufuncs
 from sot.ops.arguments import is_number, is_python_number, need_array, shape_of
 from sot.ops.creation import as_operand
-from sot.ops.library import call_library
+from sot.ops.library import GrowingList, call_library
 from sot.ops.purity import behaviour_of
 from sot.ops.registry import NotNative, Rule, find_rule, implements
 from sot.utils.errors import BreakGraphError, Reason, raises
@@ -27,6 +27,9 @@ IN_PLACE = {
         "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and_", "or_", "xor", "lshift", "rshift", "matmul",
     )
 }  # fmt: skip
+
+# These make an array of a list, and then spend longer on dispatch than that took.
+_READ_ONE_ARRAY = (np.mean, np.sum, np.std, np.var, np.max, np.min, np.argmax, np.argmin, np.linalg.norm)
 
 UFUNC_METHODS: dict[str, Rule] = {
     "accumulate": scans.accumulate,
@@ -124,6 +127,7 @@ def call_natively(g: Builder, function: Any, args: Sequence[Any], kwargs: Mappin
     if not (form := _native_form(function)):
         raise NotNative(f"{name} has no native rule")
     rule, leading = form
+    kwargs = {key: value for key, value in kwargs.items() if not (key == "out" and value is None)}
     try:
         _signature(rule).bind(g, *leading, *args, **kwargs)
     except TypeError as error:
@@ -141,6 +145,8 @@ def call(g: Builder, function: Any, args: Sequence[Any], kwargs: Mapping[str, An
     if function in ufuncs.OPERATORS and function not in (operator.eq, operator.ne) and _meets_none(args):
         raise raises("None is an operand")
     refusal = BreakGraphError(Reason.UNKNOWN_CALL, f"{getattr(function, '__name__', function)} is not known to be pure")
+    if not whole and function in _READ_ONE_ARRAY and isinstance(receiver, GrowingList) and receiver.item:
+        args = [call(g, np.asarray, [receiver], {}), *args[1:]]
     if not whole and _native_form(function):
         try:
             return call_natively(g, function, args, kwargs)

@@ -20,7 +20,8 @@ from sot.ops import elementwise as ew
 from sot.ops import numbers
 from sot.ops.arguments import as_size, is_constant, is_integer, is_number
 from sot.ops.casts import cast
-from sot.ops.creation import as_array, new_type
+from sot.ops.creation import as_array, as_operand, new_type
+from sot.ops.layout import broadcast
 from sot.ops.movement import Gather
 from sot.ops.primitives import Load, dtype_of
 from sot.ops.purity import is_random_stream
@@ -112,7 +113,20 @@ def _uniform(g: Builder, stream: Any, /, low: Any = 0.0, high: Any = 1.0, size: 
     return _draw(g, stream, "uniform", bounds, size)
 
 
+def _normal_for_each(g: Builder, stream: Any, loc: Any, scale: Any, size: Any) -> Value:
+    middle, width = (cast(g, as_operand(g, each), DTYPES["d"]) for each in (loc, scale))
+    shape, (middle, width) = broadcast(g, [middle, width])
+    if size is not None or not shape or not all(each.array.is_dense() for each in (middle, width) if is_array(each)):
+        raise NotNative("normal is native for parameters in C order that give its shape")
+    with g.muting(ALL_FAULTS):
+        is_usual = apply(g, np.logical_not, apply(g, np.signbit, width))
+        g.check(all_(g, is_usual) if is_array(is_usual) else is_usual, "a width is negative")
+        return apply(g, np.add, middle, apply(g, np.multiply, width, _standard_normal(g, stream, shape)))
+
+
 def _normal(g: Builder, stream: Any, /, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Value:
+    if is_array(loc) or is_array(scale):
+        return _normal_for_each(g, stream, loc, scale, size)
     parameters = [_real(g, loc), _real(g, scale)]
     _require_width(g, parameters[1])
     return _draw(g, stream, "normal", parameters, size)

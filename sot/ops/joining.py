@@ -9,7 +9,7 @@ import numpy as np
 
 from sot.ir import sizes
 from sot.ir.builder import Builder
-from sot.ir.graph import Value
+from sot.ir.graph import Value, is_array
 from sot.ir.sizes import Size
 from sot.ir.types import ArrayType
 from sot.ops.arguments import as_axis, as_dtype, is_python_number
@@ -157,3 +157,14 @@ def _join_columns(g: Builder, *items: Any) -> Value:
 def by_index_object(candidate: Any) -> Callable[..., Any] | None:
     """The function that stands for indexing `np.r_` or `np.c_`."""
     return join_rows if candidate is np.r_ else join_columns if candidate is np.c_ else None
+
+
+@implements(np.block)
+def block(g: Builder, arrays: Any) -> Value:
+    rows: list[Any] = arrays if type(arrays) is list and arrays else [None]
+    if not all(type(row) is list and row and all(map(is_array, row)) for row in rows):
+        raise NotNative("block is native for rows of arrays")
+    kinds = [each.array for row in rows for each in row]
+    if not all(kind.rank == 2 and kind.is_dense() and kind.dtype == kinds[0].dtype for kind in kinds):
+        raise NotNative("block is native for matrices of one dtype, in C order")
+    return _join(g, _parts(g, [_join(g, _parts(g, row), 1) for row in rows]), 0)

@@ -48,11 +48,11 @@ def emit_reduce(g: Builder, op: Reduce, array: Value) -> Value:
 
 
 def reduce(
-    g: Builder, ufunc: np.ufunc, /, array: Any, axis: Any = 0, dtype: Any = None, *, keepdims: Any = False
+    g: Builder, ufunc: np.ufunc, /, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None, keepdims: Any = False
 ) -> Value:
     source = as_array(g, array)
     kind = source.array
-    if ufunc not in _REGROUPABLE or not kind.rank:
+    if ufunc not in _REGROUPABLE or not kind.rank or out is not None:
         raise NotNative(f"{ufunc.__name__} is not reduced natively")
     try:
         wanted = as_dtype(ufunc.reduce(np.zeros(1, kind.dtype), dtype=None if dtype is None else as_dtype(dtype)).dtype)
@@ -134,9 +134,11 @@ def norm(g: Builder, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = 
     if array.array.dtype.kind == "c" or (need_flag(keepdims) if axis is None else len(axes) > 2):
         raise NotNative("this norm is not native")
     array = need_array(cast(g, array, array.array.dtype if array.array.dtype.kind == "f" else DTYPES["d"]))
-    if ord is None or (is_vector and ord == 2):
+    if ord is None or (ord == 2 if is_vector else ord == "fro" and len(axes) == 2):
         return apply(g, np.sqrt, sum_(g, apply(g, np.multiply, array, array), axis, keepdims=keepdims))
     if is_vector and ord == 1:
         total: Operand = sum_(g, apply(g, np.absolute, array), axis, keepdims=keepdims)
         return total
+    if is_vector and ord == np.inf:
+        return reduce(g, np.maximum, apply(g, np.absolute, array), axis, keepdims=keepdims)
     raise NotNative("this norm is not native")

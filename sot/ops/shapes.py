@@ -228,10 +228,19 @@ def reshape_method(g: Builder, a: Any, *shape: Any) -> Value:
     return reshape(g, a, shape[0] if len(shape) == 1 else shape)
 
 
+def _copy_of_scattered(g: Builder, a: Value) -> Value:
+    kind = a.array
+    axes = zip(kind.shape, kind.strides, ArrayType.dense(kind.dtype, kind.shape).strides, strict=True)
+    is_settled = all(size == 1 or g.can_assume(size - 2) for size in kind.shape)
+    if not (is_settled and any(size != 1 and g.decide_equal(*strides) is False for size, *strides in axes)):
+        raise NotNative("whether ravel copies depends on the sizes")
+    return flatten(g, a)
+
+
 @implements(np.ravel, "ravel")
 def ravel(g: Builder, a: Any) -> Value:
     if not need_array(a).array.is_dense():
-        raise NotNative("whether ravel copies depends on the strides")
+        return _copy_of_scattered(g, a)
     return reshape(g, a, a.array.size)
 
 

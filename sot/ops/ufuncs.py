@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from sot.ir import sizes
 from sot.ir.builder import Builder
-from sot.ir.graph import Operand, Value, is_array, type_of
+from sot.ir.graph import Operand, Value, is_array, is_operand, type_of
 from sot.ir.types import BOOL, DTYPES, SCALAR_TYPES, ArrayType, DType, ScalarType, is_supported
 from sot.ops import elementwise as ew
 from sot.ops.arguments import as_dtype, is_constant, is_number, is_python_number, need_array, need_operand, shape_of
@@ -206,3 +207,10 @@ def where(g: Builder, condition: Any, x: Any, y: Any, /) -> Value:
     dtype = common_dtype(*operands[1:])
     result = emit_map(g, ew.WHERE, operands, (DTYPES["?"], dtype, dtype), dtype)
     return result if is_array(result) else fill(g, ArrayType.dense(dtype, ()), result)
+
+
+@implements(np.result_type)
+def result_type(g: Builder, *arrays_and_dtypes: Any) -> DType:
+    if not arrays_and_dtypes or any(type(each) is int and not sizes.fits_int64(each) for each in arrays_and_dtypes):
+        raise NotNative("there is no argument, or a huge integer")
+    return common_dtype(*(each if is_operand(each) else as_dtype(each).type(0) for each in arrays_and_dtypes))

@@ -37,6 +37,8 @@ def forms(*sources, rank=2, ulps=0):
 FORMS = {
     np.arange: forms("np.arange(n, len(a) * 3, 2)", "np.arange(x, x + 2, 0.3), np.arange(1, 0, -0.1)"),
     np.unravel_index: forms("np.unravel_index(a.argmax(), a.shape), np.unravel_index(n % 7, (2, 2, 2))"),
+    np.block: forms("np.block([[a, a * 2], [a + 1, a]])"),
+    np.select: forms("np.select([a > 3, b[0] > 0], [a, x], 1.5), np.select([a > b], [b])"),
     np.fill_diagonal: forms("np.fill_diagonal(a[:3, :3], x)"),
     joining.join_rows: forms("np.r_[a, x, n, b], np.r_[1, 2], np.r_[a]", rank=1) + forms("np.r_[a, b]"),
     joining.join_columns: forms("np.c_[a, b], np.c_[n, x]", rank=1) + forms("np.c_[a, b[:, 0]]"),
@@ -118,6 +120,7 @@ FORMS = {
         ulps=REGROUPED,
     ),
     np.einsum: forms(
+        "np.einsum('...i,...j->...ij', a, b), np.einsum('i...,...->...i', a, b[0])",
         "np.einsum('ij,kj->ik', a, b), np.einsum('ij,kj->ki', a, b), np.einsum('ji,jk', a, b)",
         "np.einsum('ij,ij->i', a, b), np.einsum('ij->', a), np.einsum('i,j->ji', a[0], b[0])",
         "np.einsum('ij,kj,ik->kj', a, b, a[:, :1])",

@@ -14,6 +14,7 @@ COMMON = [
     "r.standard_normal(), r.standard_normal(n), r.standard_normal()",
     "r.uniform(), r.uniform(-x, n), r.uniform(x, 9, size=(n, 2))",
     "r.normal(), r.normal(n, x), r.normal(scale=0.1, size=n)",
+    "r.normal(a, x), r.normal(n, a * a), r.normal(a[:, None], a * a)",
     "r.exponential(), r.exponential(x, n)",
     "r.choice(n), r.choice([-1, 1]), r.choice(a), r.choice(a, size=(2, 3)), r.choice(range(1000))",
     "r.choice(3, p=[0.2, 0.5, 0.3]), r.choice(a, p=a**2 / (a**2).sum())",
