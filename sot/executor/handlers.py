@@ -30,7 +30,8 @@ def find(function: Any) -> Callable[..., Any] | None:
     """A code object in the table stands for all the functions that share it, and a string for the one of that name."""
     if type(function) is not FunctionType or function in HANDLERS:
         return HANDLERS.get(function)
-    code, module = function.__code__, str(function.__globals__.get("__name__"))
-    known = HANDLERS.get(code) or HANDLERS.get(f"{module}.{code.co_qualname}")
+    body = inspect.unwrap(function, stop=lambda each: type(each.__wrapped__) is not FunctionType)
+    code, module = body.__code__, str(body.__globals__.get("__name__"))
+    known = HANDLERS.get(function.__code__) or HANDLERS.get(f"{module}.{code.co_qualname}")
     is_helper = module.startswith("numpy.") and code.co_qualname.startswith(("_", "normalize_axis_tuple"))
     return known or (HANDLERS[NUMPY_HELPER](function) if is_helper else None)
