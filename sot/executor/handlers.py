@@ -30,7 +30,7 @@ def find(function: Any) -> Callable[..., Any] | None:
     """A code object in the table stands for all the functions that share it, and a string for the one of that name."""
     if type(function) is not FunctionType or function in HANDLERS:
         return HANDLERS.get(function)
-    body = inspect.unwrap(function, stop=lambda each: type(each.__wrapped__) is not FunctionType)
+    body = inspect.unwrap(function, stop=lambda each: type(vars(each).get("__wrapped__")) is not FunctionType)
     code, module = body.__code__, str(body.__globals__.get("__name__"))
     known = HANDLERS.get(function.__code__) or HANDLERS.get(f"{module}.{code.co_qualname}")
     is_helper = module.startswith("numpy.") and code.co_qualname.startswith(("_", "normalize_axis_tuple"))
