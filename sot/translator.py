@@ -64,6 +64,7 @@ from sot.utils.settings import (
 BACKENDS = {"llvm": "sot.backends.llvm.engine", "numpy": "sot.backends.numpy.runner"}
 MAX_ENTRIES = 32  # For each point.
 MAX_FRUITLESS = 4  # Translations that yield no graph, for a helper or a point of re-entry.
+_QUICK_TRACE = 200  # instructions
 MAX_EVALUATED = 16  # Helpers of one name that `eval` or `exec` made, as some programs do in every iteration.
 MAX_SECONDS_FOR_CODE, MAX_SECONDS = 40, 900  # Past them, nothing is translated a second time.
 DECORATED: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -419,9 +420,11 @@ class Translator:
                 wanted.setdefault(id(code), set()).add(position)
         for flow in traced.flows if inlined else ():
             wanted.setdefault(id(flow.code), set()).update(flow.loops)
+        # A first visit is often unlike the others: a cache is still None, or a list still empty.
+        gets_second_try = point.entries == 1 and sum(map(len, traced.flows.values())) <= _QUICK_TRACE
         for key, positions in wanted.items():
             state = self._codes[key]
             if not inlined and not point.is_start:
                 positions = {each for each in positions if not state.point(each, state.flow.depths[each]).entries}
-            idle = {point.position} if state is point.code and not point.graphs else set()
+            idle = {point.position} if state is point.code and not (point.graphs or gets_second_try) else set()
             state.set_stops((state.stops | positions) - idle)

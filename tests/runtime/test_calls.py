@@ -288,3 +288,17 @@ def test_compiling_pauses_while_its_allowance_is_spent(monkeypatch):
     assert translations[0] == translations[300] < translations[399]
     assert growth.native_runs > 50
     assert np.array_equal(result, relax(np.arange(4.0), int))
+
+
+def test_a_point_of_re_entry_survives_a_first_visit_without_work():
+    def smooth(frames, log):
+        previous = None
+        for frame in frames:
+            log(frame)
+            if previous is not None:
+                frame = 0.25 * previous + 0.5 * frame + 0.25 * frame[::-1]
+            log(previous := frame)
+        return previous
+
+    with sot.utils.min_graph_size_guard(2):
+        assert check_calls(smooth, [(ramp(50, 8), id)], breaks=None).native_runs >= 49
