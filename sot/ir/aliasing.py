@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from sot.ir.graph import Block, Graph, Jump, Loop, Node, Value, is_array, statements
+from sot.ir.graph import Block, Graph, Jump, Label, Loop, Node, Operand, Value, is_array, statements
 from sot.ir.types import ScalarType
 
 
@@ -27,13 +27,18 @@ class Aliasing:
         self._graph = graph
         self._age: dict[Value, int] = dict.fromkeys(graph.inputs, 0)
         self._flows: defaultdict[Value, set[Value]] = defaultdict(set)
+        self._labels: dict[Value, Label] = {}
+        self._arrivals: defaultdict[Label, list[dict[Value, Operand | None]]] = defaultdict(list)
         self._sources: dict[Value, frozenset[Value]] = {}
         targets = []
         for age, statement in enumerate(statements(graph.body), 1):
             if isinstance(statement, Block | Loop):
                 self._age.update(dict.fromkeys(statement.label.parameters, age + 10**9 * isinstance(statement, Block)))
             if isinstance(statement, Jump | Loop):
-                for parameter, argument in zip(statement.label.parameters, statement.arguments, strict=True):
+                arrival = dict(zip(statement.label.parameters, statement.arguments, strict=True))
+                self._arrivals[statement.label].append(arrival)
+                for parameter, argument in arrival.items():
+                    self._labels[parameter] = statement.label
                     self._add_flow(parameter, argument)
             elif isinstance(statement, Node):
                 targets += [statement.operands[index] for index in statement.op.writes]
@@ -79,7 +84,17 @@ class Aliasing:
         return not self.written.isdisjoint(self.sources(value))
 
     def may_alias(self, first: Value, second: Value) -> bool:
-        older, newer = sorted((root_of(first), root_of(second)), key=self._age.__getitem__)
-        if older is not newer and is_fresh(newer):
-            return False
-        return not self.sources(older).isdisjoint(self.sources(newer))
+        """Two parameters that are always given separate arrays are separate, even if a loop swaps them."""
+        pending, seen = [(first, second)], set[tuple[Value, Value]]()
+        while pending:
+            older, newer = sorted(map(root_of, pending.pop()), key=self._age.__getitem__)
+            if older is newer:
+                return True
+            if (older, newer) in seen or is_fresh(newer) or self.sources(older).isdisjoint(self.sources(newer)):
+                continue
+            if older not in self._labels or self._labels[older] is not self._labels.get(newer):
+                return True
+            seen.add((older, newer))
+            given = ((arrival[older], arrival[newer]) for arrival in self._arrivals[self._labels[older]])
+            pending += [(one, other) for one, other in given if isinstance(one, Value) and isinstance(other, Value)]
+        return False
