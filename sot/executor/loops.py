@@ -15,11 +15,11 @@ from sot.executor.values import Cursor, Unread, Zipped
 from sot.frontend.instructions import Action
 from sot.ir import sizes
 from sot.ir.builder import BasicBlock, Branch, Goto
-from sot.ir.graph import Counter, Value
+from sot.ir.graph import Counter, Value, type_of
 from sot.ir.sizes import Size, Symbol
 from sot.ir.types import INT
 from sot.native import UNBOUND
-from sot.ops.arguments import is_number
+from sot.ops.arguments import is_number, is_python_number
 from sot.utils.errors import BreakGraphError, Reason
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ _SHORT_STEPS = 2000
 _MAX_UNROLLED_NODES = 1000
 _MAX_UNROLLED_STEPS = 5000  # Tracing takes a quarter of a second for this many.
 _FEW_TRIPS = 4
+_PEELED_STEPS = 60
 
 
 @dataclass(eq=False)
@@ -50,6 +51,10 @@ class Capture:
     def is_short(self, steps_per_trip: int) -> bool:
         trips = self.trips or 0
         return self.can_unroll and trips <= _SHORT_TRIPS and trips * steps_per_trip <= _SHORT_STEPS
+
+
+class Peel(Exception):
+    """Only the first iteration has other types than the rest."""
 
 
 class Unroll(Exception):
@@ -88,9 +93,11 @@ def trace_loop(ex: Executor, path: Path, *, may_peel: bool = True) -> Outcome:
     failure = BreakGraphError(Reason.DATA_DEPENDENT, "SOT_WITH_CONTROL_FLOW is off")
     if ex.captures_control_flow and not is_unrolled:
         ex.captures.append(capture)
-        node_count = ex.g.node_count
+        node_count, is_peeled = ex.g.node_count, False
         try:
-            return _capture(ex, path, capture, cursor if remaining is not None else None)
+            return _capture(ex, path, capture, cursor if remaining is not None else None, may_peel=may_peel)
+        except Peel:
+            is_peeled = True
         except Unroll as request:
             if request.capture is not capture:
                 raise
@@ -99,7 +106,7 @@ def trace_loop(ex: Executor, path: Path, *, may_peel: bool = True) -> Outcome:
         finally:
             ex.captures.pop()
         ex.g.node_count = node_count
-        if not capture.can_unroll:
+        if is_peeled or not capture.can_unroll:
             if may_peel:
                 return _peel(ex, path)
             ex.unstable_loops[place] = failure
@@ -180,7 +187,17 @@ def _widen_ahead(ex: Executor, meeting: Meeting, header: int) -> None:
         meeting.forms[slot] = form
 
 
-def _capture(ex: Executor, entry: Path, capture: Capture, cursor: Any) -> Outcome:
+def _settles_at_once(entry: Path, back: list[Path]) -> bool:
+    """Whether a Python number, such as `total = 0`, has a NumPy type after any iteration."""
+
+    def changes(first: Any, later: list[Any]) -> bool:
+        kinds = {type_of(each) if is_number(each) and not is_python_number(each) else None for each in later}
+        return is_python_number(first) and len(kinds) == 1 and None not in kinds
+
+    return any(changes(first, [path.variables[index] for path in back]) for index, first in enumerate(entry.variables))
+
+
+def _capture(ex: Executor, entry: Path, capture: Capture, cursor: Any, *, may_peel: bool) -> Outcome:
     header, node_count = entry.position, ex.g.node_count
     ex.refresh_checkpoint()
     meeting = Meeting(ex, entry, is_loop=True)
@@ -193,6 +210,10 @@ def _capture(ex: Executor, entry: Path, capture: Capture, cursor: Any) -> Outcom
         capture.own_values = set(block.label.parameters)
         back, leaving = _trace_iteration(ex, start, capture, cursor)
         back = ex.separate(back)
+        is_small = cursor and ex.step_count - steps_before <= _PEELED_STEPS
+        is_innermost = not any(each in ex.flow.loops[header] for each in ex.flow.loops if each != header)
+        if may_peel and is_small and is_innermost and _settles_at_once(entry, back):
+            raise Peel
         for path in back if cursor else ():
             path.stack[-1] = iteration.rewound(path.stack[-1], cursor)
         meeting.joiner.made_list_grow = False

@@ -49,6 +49,10 @@ def defined_values(statement: Statement) -> list[Value]:
     return [*statement.label.parameters, *index] if isinstance(statement, Block | Loop) else []
 
 
+def defined_in(region: Region) -> set[Value]:
+    return {value for statement in statements(region) for value in defined_values(statement)}
+
+
 def operands_of(user: User) -> list[Operand]:
     return user.operands if isinstance(user, Snapshot) else direct_operands(user)
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from typing import TypeGuard
+
 from sot.ir import sizes
 from sot.ir.aliasing import Aliasing
 from sot.ir.graph import (
@@ -14,17 +17,17 @@ from sot.ir.graph import (
     Loop,
     Node,
     Region,
+    Statement,
     Value,
     is_array,
     nodes,
     regions,
-    statements,
     values_in,
 )
 from sot.ir.sizes import Size
 from sot.ir.types import BOOL
 from sot.ops.primitives import Load, Store, array_operand, size_operands
-from sot.passes.editing import checks_sizes
+from sot.passes.editing import defined_in
 
 
 def _may_write(region: Region, array: Value, aliasing: Aliasing) -> bool:
@@ -41,49 +44,67 @@ def _indices_at(load: Node, loop: Loop, iteration: Size) -> list[Size]:
     ]
 
 
-def _feeding_store(load: Node, loop: Loop, aliasing: Aliasing) -> Node | None:
-    """The store that every iteration makes last, to the element that the next one loads first."""
+def _feeding_stores(load: Node, loop: Loop, aliasing: Aliasing) -> dict[Jump, Node] | None:
+    """For each way round the loop, its last store, which is to the element that the next iteration loads."""
     assert loop.counter and loop.counter.index.symbol
-    body, array = loop.body, array_operand(load)
-    changing = {*loop.label.parameters, *(node.result for node in nodes(body))}
-    changing.update(*(each.label.parameters for each in statements(body) if isinstance(each, Block | Loop)))
-    if any(value in changing for operand in load.operands for value in values_in(operand)):
+    array, wanted = array_operand(load), _indices_at(load, loop, loop.counter.index.symbol.expr + 1)
+    arrivals: defaultdict[Label, dict[Jump, Statement | None]] = defaultdict(dict)
+    before_load: list[Statement | None] = []
+
+    def follow(region: Region, last_write: Statement | None) -> None:
+        for statement in region:
+            before_load.extend([last_write] * (statement is load))
+            if isinstance(statement, Node | Loop) and _may_write([statement], array, aliasing):
+                last_write = statement
+            if isinstance(statement, Jump):
+                arrivals[statement.label][statement] = last_write
+            if isinstance(statement, If | Block | Loop):
+                follow(statement.body, last_write)
+            if isinstance(statement, Block):
+                writes = set(arrivals[statement.label].values())
+                last_write = writes.pop() if len(writes) == 1 else statement
+
+    def feeds(write: Statement | None) -> TypeGuard[Node]:
+        is_store = isinstance(write, Node) and isinstance(write.op, Store) and write.operands[0] is array
+        return isinstance(write, Node) and is_store and size_operands(write, 2) == wanted
+
+    if not any(map(feeds, nodes(loop.body))):
         return None
-    wanted = _indices_at(load, loop, loop.counter.index.symbol.expr + 1)
-    for place, store in enumerate(body):
-        if isinstance(store, Node) and isinstance(store.op, Store) and store.operands[0] is array:
-            is_skipped = any(isinstance(each, Jump) and each.label is loop.label for each in statements(body[:place]))
-            is_overwritten = _may_write(body[: body.index(load)] + body[place + 1 :], array, aliasing)
-            if size_operands(store, 2) == wanted and not is_skipped and not is_overwritten:
-                return store
-    return None
+    follow(loop.body, None)
+    stores = {jump: write for jump, write in arrivals[loop.label].items() if feeds(write)}
+    return stores if before_load == [None] and len(stores) == len(arrivals[loop.label]) else None
 
 
-def _first_load(load: Node, loop: Loop) -> Region:
-    """Loads ahead of the loop, if that runs at all. The block's parameter is the element."""
+def _first_load(load: Node, loop: Loop) -> Block:
+    """Its parameter is the element. If that is out of range, the first iteration does not load it."""
     assert loop.counter and load.result
-    runs, loaded, label = Value(BOOL), Value(load.result.type), Label([Value(load.result.type)])
-    runs.node = Node(Compare(">="), (loop.counter.stop - loop.counter.first, 1), runs, load.location)
-    loaded.node = Node(Load(), (load.operands[0], *_indices_at(load, loop, loop.counter.first)), loaded, load.location)
-    return [runs.node, Block(label, [If(runs, True, [loaded.node, Jump(label, [loaded])]), Jump(label, [None])])]
+    array, indices = array_operand(load), _indices_at(load, loop, loop.counter.first)
+    loaded, label, body = Value(load.result.type), Label([Value(load.result.type)]), Region()
+    for index, size in zip(indices, array.array.shape, strict=True):
+        for margin in (each for each in (index, size - 1 - index) if sizes.interval(each)[0] < 0):
+            fits = Value(BOOL)
+            fits.node = Node(Compare(">="), (margin, 0), fits, load.location)
+            body += [fits.node, If(fits, False, [Jump(label, [None])])]
+    loaded.node = Node(Load(), (array, *indices), loaded, load.location)
+    return Block(label, [*body, loaded.node, Jump(label, [loaded])])
 
 
 def _carry(loop: Loop, aliasing: Aliasing) -> Region:
     """Returns what must run before the loop."""
-    before: Region = []
-    for load in list(loop.body):
-        if not isinstance(load, Node) or checks_sizes(load):
-            break
-        if isinstance(load.op, Load) and load.result and (store := _feeding_store(load, loop, aliasing)):
-            before += _first_load(load, loop)
-            assert isinstance(before[-1], Block)
-            loop.body.remove(load)
+    before, changing = Region(), defined_in(loop.body) | set(loop.label.parameters)
+    loads = [(region, each) for region in regions(loop.body) for each in region if isinstance(each, Node)]
+    for region, load in loads:
+        if not (isinstance(load.op, Load) and load.result):
+            continue
+        is_steady = not any(value in changing for operand in load.operands for value in values_in(operand))
+        if is_steady and (stores := _feeding_stores(load, loop, aliasing)):
+            before.append(first := _first_load(load, loop))
+            region.remove(load)
             load.result.node = None
             loop.label.parameters.append(load.result)
-            loop.arguments.append(before[-1].label.parameters[0])
-            for jump in statements(loop.body):
-                if isinstance(jump, Jump) and jump.label is loop.label:
-                    jump.arguments.append(store.operands[1])
+            loop.arguments.append(first.label.parameters[0])
+            for jump, store in stores.items():
+                jump.arguments.append(store.operands[1])
     return before
 
 

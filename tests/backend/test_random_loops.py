@@ -55,11 +55,19 @@ class Writer:
             return self.loop()
         if kind == 3 and self.indices:
             return [f"if {self.place(0)} > 3:", f"    {self.place(0, True)} = v[picks[{self.indices[-1]}]]"]
+        if kind == 4 and len(self.indices) == 1:
+            return self.accumulation()
         if kind < 6:
             value, name = self.value(rank), f"t{self.count(0, 10**6)}"
             self.temporaries[rank].append(name)
             return [f"{name} = {value} * 0.25"]
         return [f"{self.place(rank, True)} {self.pick(['=', '+=', '-='])} {self.value(rank)} * 0.25"]
+
+    def accumulation(self):
+        self.indices.append("k")
+        step = self.pick([f"s = s * 0.5 + {self.value(0, 1)}", f"s, r = r + {self.place(0)}, s"])
+        self.indices.pop()
+        return ["s, r = 0.0, u[0]", "for k in range(1, n - 1):", f"    {step}", f"{self.place(0, True)} = s - r"]
 
     def loop(self):
         outer = {rank: list(names) for rank, names in self.temporaries.items()}

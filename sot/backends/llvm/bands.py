@@ -14,7 +14,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from sot.backends.llvm.footprints import defined_in
 from sot.backends.llvm.frame import Frame
 from sot.backends.llvm.nest_builder import build_nest, in_base, is_nest, iteration_shape
 from sot.backends.llvm.nests import Access, Nest, Scalar
@@ -27,6 +26,7 @@ from sot.ir.sizes import Size, Symbol
 from sot.ir.types import INT
 from sot.ops.movement import Scan
 from sot.ops.primitives import Allocate, Load, array_operand
+from sot.passes.editing import defined_in
 
 LARGE = 1 << 19  # bytes that a second pass no longer finds in a core's own cache
 SHORTEST_AXIS = 16

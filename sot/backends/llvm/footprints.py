@@ -11,10 +11,11 @@ from sot.backends.llvm.nests import Position
 from sot.ir import sizes
 from sot.ir.aliasing import Aliasing, root_of
 from sot.ir.bounds import Prover
-from sot.ir.graph import Block, Graph, Loop, Node, Statement, Value, is_array, nodes, statements
+from sot.ir.graph import Graph, Loop, Node, Statement, Value, is_array, nodes
 from sot.ir.sizes import Size, Symbol
 from sot.ir.types import INT
 from sot.ops.primitives import Load, Store, array_operand, size_operands
+from sot.passes.editing import defined_in
 
 _MOST_PAIRS = 400  # of boxes that are compared for one loop
 
@@ -73,18 +74,6 @@ def _boxes_touched(node: Node) -> Iterator[tuple[Box, bool]]:
         for place, operand in enumerate(node.operands):
             if is_array(operand):
                 yield box_of(operand), place in node.op.writes
-
-
-def defined_in(region: list[Statement]) -> set[Value]:
-    found: set[Value] = set()
-    for statement in statements(region):
-        if isinstance(statement, Node) and statement.result:
-            found.add(statement.result)
-        elif isinstance(statement, Block | Loop):
-            found.update(statement.label.parameters)
-        if isinstance(statement, Loop) and statement.counter:
-            found.add(statement.counter.index)
-    return found
 
 
 def _bound(size: Size, varying: set[Value], *, is_upper: bool) -> Size | None:

@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from sot.backends.llvm.footprints import Box, defined_in, outer_boxes
+from sot.backends.llvm.footprints import Box, outer_boxes
 from sot.backends.llvm.frame import OFFSETS, RUN, Frame, Reference
 from sot.backends.llvm.lanes import Vector, each_part
 from sot.backends.llvm.nest_builder import byte_offset
@@ -25,6 +25,7 @@ from sot.ir.recipes import Call, Sequence
 from sot.ir.sizes import Size
 from sot.ir.types import ArrayType
 from sot.ops.primitives import Allocate
+from sot.passes.editing import defined_in
 
 _BODY = "internal i64 @NAME(ptr %run, ptr noalias %captured, i64 %start, i64 %stop) noinline"
 _MOST_SAVED = 64 << 20  # bytes

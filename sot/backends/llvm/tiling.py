@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from sot.backends.llvm import launch
 from sot.backends.llvm.bands import Band, Member
-from sot.backends.llvm.footprints import defined_in
 from sot.backends.llvm.frame import RUN, Frame, Reference
 from sot.backends.llvm.nests import Access, Nest, Scalar, Term
 from sot.backends.llvm.nodes import NodeEmitter, run_nest
@@ -16,6 +15,7 @@ from sot.ir import sizes
 from sot.ir.graph import Loop, Node, Region, Value, is_array, operand_key
 from sot.ir.sizes import Size
 from sot.ir.types import SCALAR_TYPES, ArrayType
+from sot.passes.editing import defined_in
 
 _FEWEST_TILES = 16
 _MOST_PARTIAL_SUMS = 32
