@@ -8,7 +8,7 @@
 #define ALIGNMENT 64
 #define LARGE (64 << 10)
 #define HUGE_PAGE (2 << 20)
-#define CACHE_SLOTS 32
+#define CACHE_SLOTS 128
 #define CACHE_BYTES ((int64_t)256 << 20)
 /* Zeroing by hand touches every page; beyond this, leave it to the system, which is lazy. */
 #define LAZY_ZEROS (32 << 20)
@@ -26,7 +26,7 @@ static void unlock_cache(void) { pthread_mutex_unlock(&cache_lock); }
 
 static bool fits(Holder *block, int64_t bytes)
 {
-    return bytes <= block->capacity && block->capacity <= bytes + bytes / 4 + 256;
+    return bytes <= block->capacity && block->capacity <= bytes + bytes / 2 + 256;
 }
 
 static Holder *uncache(int index)

@@ -168,17 +168,12 @@ def _store_real(code: Machine, pointer: str, value: Vector, stride: Word, group:
         )
 
 
-def interleaved(element: Any) -> Vector:
-    """Real numbers, in the order of memory."""
-    real, *imag = parts(element)
-    return real.shuffle([lane // 2 + lane % 2 * real.width for lane in range(2 * real.width)], *imag) if imag else real
-
-
 def store(code: Machine, pointer: str, element: Any, stride: Word = 0, group: Group = ONE, tag: str = "") -> None:
     pieces = parts(each_part(lambda part: part.astype(_stored(part.dtype)), element))
     size, width = pieces[0].dtype.itemsize, group.width
     if len(pieces) == 2 and width > 1 and stride == 2 * size:
-        _store_adjacent(code, pointer, interleaved(element), group, tag)
+        both = pieces[0].shuffle([lane // 2 + lane % 2 * width for lane in range(2 * width)], pieces[1])
+        _store_adjacent(code, pointer, both, group, tag)
         return
     for index, piece in enumerate(pieces):
         _store_real(code, code.offset(pointer, index * size), piece, stride, group, tag)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from sot.backends.llvm import memory
@@ -35,6 +36,18 @@ class ScanKernel(ReducingKernel):
         self._note_faults()
 
 
+def _count(flags: Vector) -> Vector:
+    code, bits = flags.code, f"i{flags.width}"
+    word = code.value(f"bitcast {flags} to {bits}")
+    word = word if flags.width == 64 else code.value(f"zext {bits} {word} to i64")
+    return Vector(code, WORD, 1, code.call("i64", "llvm.ctpop.i64", f"i64 {word}"))
+
+
+def _packed(vector: Vector, selected: Vector) -> Vector:
+    name = f"llvm.experimental.vector.compress.{suffix(vector.dtype, vector.width)}"
+    return replace(vector, name=vector.code.call(vector.type, name, str(vector), str(selected), str(vector.like(0))))
+
+
 class MaskKernel(Kernel):
     """Packs the selected elements into a vector, or spreads a vector over them."""
 
@@ -62,25 +75,16 @@ class MaskKernel(Kernel):
         selected = evaluate(nest.mask) if group.active is None else evaluate(nest.mask) & group.mask(code)
         value = evaluate(nest.result) if self._packs else None
         destination = cursor if self._packs else self._target(position)[0]
+        count = _count(selected)
         if group.width == 1:
             with code.when(selected.name):
                 memory.store(code, destination, value or memory.load(code, cursor, dtype))
-            count: Vector = selected.astype(WORD)
+        elif self._packs:
+            # Packing in a register is several times quicker than packing into memory.
+            packed = each_part(lambda part: _packed(part, selected), value)
+            memory.store(code, cursor, packed, dtype.itemsize, Group(group.width, count.name))
         else:
-            if self._packs:
-                numbers = memory.interleaved(value)
-                mask = selected.shuffle([lane * group.width // numbers.width for lane in range(numbers.width)])
-                name = suffix(numbers.dtype, numbers.width)
-                code.call("void", f"llvm.masked.compressstore.{name}", str(numbers), f"ptr {cursor}", str(mask))
-            else:
-                name, kind = suffix(dtype, group.width), vector_type(dtype, group.width)
-                spread = code.call(
-                    kind, f"llvm.masked.expandload.{name}", f"ptr {cursor}", str(selected), f"{kind} poison"
-                )
-                code.call(
-                    "void", f"llvm.masked.store.{name}.p0", f"{kind} {spread}", f"ptr {destination}", str(selected)
-                )
-            bits = selected.made_by(f"bitcast {selected} to i{group.width}").name
-            word = bits if group.width == 64 else code.value(f"zext i{group.width} {bits} to i64")
-            count = Vector(code, WORD, 1, code.call("i64", "llvm.ctpop.i64", f"i64 {word}"))
+            name, kind = suffix(dtype, group.width), vector_type(dtype, group.width)
+            spread = code.call(kind, f"llvm.masked.expandload.{name}", f"ptr {cursor}", str(selected), f"{kind} poison")
+            code.call("void", f"llvm.masked.store.{name}.p0", f"{kind} {spread}", f"ptr {destination}", str(selected))
         code.store(f"ptr {code.offset(cursor, (count * dtype.itemsize).name)}", self._cursor)

@@ -24,6 +24,7 @@ from sot.ir.graph import (
     If,
     Jump,
     Location,
+    Label,
     Loop,
     Node,
     Op,
@@ -33,15 +34,18 @@ from sot.ir.graph import (
     Value,
     geometry_values,
     is_array,
+    nodes,
     statements,
+    type_of,
     values_in,
 )
 from sot.ir.sizes import Expr, Size
-from sot.ir.types import DTYPES, INT, ArrayType
+from sot.ir.types import DTYPES, INT, ArrayType, ScalarType
 from sot.ops import elementwise as ew
 from sot.ops.arguments import shape_of
 from sot.ops.indexing import Span, whole, window
 from sot.ops.primitives import (
+    Allocate,
     Assign,
     Convert,
     Count,
@@ -57,6 +61,7 @@ from sot.ops.primitives import (
     size_operands,
 )
 from sot.ops.shapes import permute
+from sot.passes.editing import Site
 
 _FEWEST_TRIPS = 8
 _INDEX = DTYPES["l"]
@@ -80,32 +85,28 @@ def _as_array_op(op: Map) -> Map:
     return replace(op, semantics=Semantics.UFUNC, alias=op.alias or f"scalar {function.name}" * bool(is_operator))
 
 
-@dataclass
-class _Site:
-    """Hosts the builder."""
-
-    location: Location
-    current: Snapshot
-
-    def snapshot(self, speculative: bool = False) -> Snapshot:
-        return self.current
-
-    raising_snapshot = snapshot
-
+class _Site(Site):
     def note_effect(self) -> None:
-        self.current = out_of_memory(self.current)
+        self._snapshot = out_of_memory(self.snapshot())
 
-    def failed_guesses(self) -> int:
-        return 0
+
+def _straight_body(loop: Loop) -> tuple[list[Node | Loop], Jump]:
+    *body, last = loop.body
+    straight = [each for each in body if isinstance(each, Node | Loop)]
+    _require(loop.counter and len(straight) == len(body) and isinstance(last, Jump) and last.label is loop.label)
+    assert isinstance(last, Jump)
+    return straight, last
 
 
 class _Vectoriser:
-    def __init__(self, loop: Loop, counter: Counter, body: list[Node]) -> None:
+    def __init__(self, graph: Graph, loop: Loop, counter: Counter) -> None:
         assert counter.index.symbol
         self.index, self.first, self.count = counter.index.symbol, counter.first, counter.stop - counter.first
-        self.site = _Site(loop.snapshot.location, loop.snapshot)
+        body, self.beginning = list(nodes(loop.body)), loop.snapshot
+        self.site = _Site(graph, body[0], loop.snapshot)
         self.g, self.has_one_write = Builder(self.site), not any(node.op.writes for node in body[:-1])
         self.invariant: list[Node] = []
+        self.made: Region = []
         self.vectors: dict[Value, Value] = {}
         self.walked: list[ArrayType] = []  # The views of memory that the index moves through.
 
@@ -198,6 +199,35 @@ class _Vectoriser:
                 raise _Unfit
         return None
 
+    def take_made(self) -> Region:
+        made = [*self.made, *self.g.block.nodes]
+        self.made, self.g.block.nodes = [], []
+        return made
+
+    def _fill(self, vectors: list[Value], arguments: list[Operand | None]) -> None:
+        given = [self._operand(each, 0) for each in arguments if each is not None]
+        _require(len(given) == len(vectors))
+        copies = [self.g.value(Convert(dtype_of(each), dtype_of(each)), [each], type_of(each)) if each in vectors else each for each in given]
+        with self.g.initialising():
+            for vector, copy in zip(vectors, copies, strict=True):
+                self.g.emit(Assign(), [vector, copy], None)
+
+    def add_loop(self, loop: Loop) -> None:
+        """An inner loop's variables become vectors. It writes nothing else, so that its exits can start over."""
+        body, last = _straight_body(loop)
+        parameters = loop.label.parameters
+        _require(loop.counter and not any(map(self._varies, loop.counter[1:])) and self.site.snapshot() is self.beginning)
+        _require(all(isinstance(each.type, ScalarType) and each.type != INT for each in parameters))
+        _require(all(isinstance(each, Node) and not each.op.has_effect for each in body))
+        vectors = [self._new(Allocate(), [], each) for each in parameters]
+        self._fill(vectors, loop.arguments)
+        self.vectors.update(zip(parameters, vectors, strict=True))
+        before, label = self.take_made(), Label()
+        for node in nodes(loop.body):
+            self.add(node)
+        self._fill(vectors, last.arguments)
+        self.made = [*before, Loop(label, [], loop.counter, [*self.take_made(), Jump(label, [])], self.beginning)]
+
     def add(self, node: Node) -> None:
         _require(not node.op.is_opaque and (node.op.writes or not node.op.has_effect))
         _require(not any(map(self._varies, geometry_values(node.result))))
@@ -208,6 +238,11 @@ class _Vectoriser:
         if not any(map(self._varies, node.operands)):
             _require(not node.op.writes)
             self.invariant.append(node)
+            early = replace(node, snapshot=node.snapshot and self.beginning)
+            if self.site.snapshot() is self.beginning:
+                self.made = [*self.take_made(), early]
+            else:
+                self.made.append(early)  # What is there comes before the first write.
             return
         _require(not (node.result and node.result.type == INT) and not node.op.is_check)
         vector = self._vector(node)
@@ -224,20 +259,20 @@ class _Vectoriser:
 
 
 def _vectorised(loop: Loop, graph: Graph, aliasing: Aliasing) -> Loop:
-    counter, (*body, last) = loop.counter, loop.body
-    nodes = [each for each in body if isinstance(each, Node)]
-    _require(counter and counter.index.symbol and not loop.label.parameters and len(nodes) == len(body))
+    counter, (body, last) = loop.counter, _straight_body(loop)
     assert counter
-    _require(isinstance(last, Jump) and last.label is loop.label and any(node.op.writes for node in nodes))
+    _require(counter.index.symbol and not loop.label.parameters and any(node.op.writes for node in nodes(loop.body)))
     _require(sizes.estimate(counter.stop - counter.first) >= _FEWEST_TRIPS)
-    vectoriser = _Vectoriser(loop, counter, nodes)
-    for node in nodes:
-        vectoriser.add(node)
+    vectoriser = _Vectoriser(graph, loop, counter)
+    for statement in body:
+        if isinstance(statement, Loop):
+            vectoriser.add_loop(statement)
+        else:
+            vectoriser.add(statement)
     _require(vectoriser.is_worthwhile() and has_independent_iterations(loop, graph, aliasing))
     once = Counter(counter.index, counter.first, sizes.minimum(counter.stop, counter.first + 1))
-    early = [replace(node, snapshot=node.snapshot and loop.snapshot) for node in vectoriser.invariant]
     saving = loop.saving * sizes.estimate(vectoriser.count)
-    return replace(loop, counter=once, body=[*early, *vectoriser.g.block.nodes, last], saving=saving)
+    return replace(loop, counter=once, body=[*vectoriser.take_made(), last], saving=saving)
 
 
 def vectorise_loops(graph: Graph, done: list[Loop]) -> Graph:
