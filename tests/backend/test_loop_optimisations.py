@@ -31,7 +31,7 @@ def task_count(function, *args):
 
 def is_vectorised(function, *args):
     return not any(
-        isinstance(node.op, Store) for node in nodes(vectorising.vectorise_loops(graph_of(function, *args)).body)
+        isinstance(node.op, Store) for node in nodes(vectorising.vectorise_loops(graph_of(function, *args), []).body)
     )
 
 
@@ -106,8 +106,8 @@ def test_an_error_leaves_only_the_earlier_iterations_writes(start):
             for i in range(len(picks)):
                 out[i] = math.sin(table[picks[i]])
         except IndexError:
-            return i, out
-        return -1, out
+            return "stopped", out
+        return "done", out
 
     def checked(out, x):
         for i in range(len(x)):

@@ -44,8 +44,14 @@ def _count(flags: Vector) -> Vector:
 
 
 def _packed(vector: Vector, selected: Vector) -> Vector:
-    name = f"llvm.experimental.vector.compress.{suffix(vector.dtype, vector.width)}"
-    return replace(vector, name=vector.code.call(vector.type, name, str(vector), str(selected), str(vector.like(0))))
+    """Packing in a register is twice as quick, but LLVM can be trusted with that only for AVX-512's own types."""
+    code, name = vector.code, suffix(vector.dtype, vector.width)
+    if vector.dtype.itemsize >= 4 and vector.dtype.itemsize * vector.width == 64:
+        operands = str(vector), str(selected), str(vector.like(0))
+        return replace(vector, name=code.call(vector.type, f"llvm.experimental.vector.compress.{name}", *operands))
+    slot = code.slot(vector.type)
+    code.call("void", f"llvm.masked.compressstore.{name}", str(vector), f"ptr {slot}", str(selected))
+    return replace(vector, name=code.load(vector.type, slot))
 
 
 class MaskKernel(Kernel):
@@ -80,7 +86,6 @@ class MaskKernel(Kernel):
             with code.when(selected.name):
                 memory.store(code, destination, value or memory.load(code, cursor, dtype))
         elif self._packs:
-            # Packing in a register is several times quicker than packing into memory.
             packed = each_part(lambda part: _packed(part, selected), value)
             memory.store(code, cursor, packed, dtype.itemsize, Group(group.width, count.name))
         else:

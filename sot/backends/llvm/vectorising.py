@@ -7,7 +7,7 @@ The index becomes the first axis of every value that depends on it, so `for j in
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from sot.backends.llvm.footprints import has_independent_iterations
@@ -23,14 +23,12 @@ from sot.ir.graph import (
     Graph,
     If,
     Jump,
-    Location,
     Label,
     Loop,
     Node,
     Op,
     Operand,
     Region,
-    Snapshot,
     Value,
     geometry_values,
     is_array,
@@ -207,7 +205,10 @@ class _Vectoriser:
     def _fill(self, vectors: list[Value], arguments: list[Operand | None]) -> None:
         given = [self._operand(each, 0) for each in arguments if each is not None]
         _require(len(given) == len(vectors))
-        copies = [self.g.value(Convert(dtype_of(each), dtype_of(each)), [each], type_of(each)) if each in vectors else each for each in given]
+        copies = [
+            self.g.value(Convert(dtype_of(each), dtype_of(each)), [each], type_of(each)) if each in vectors else each
+            for each in given
+        ]
         with self.g.initialising():
             for vector, copy in zip(vectors, copies, strict=True):
                 self.g.emit(Assign(), [vector, copy], None)
@@ -216,7 +217,9 @@ class _Vectoriser:
         """An inner loop's variables become vectors. It writes nothing else, so that its exits can start over."""
         body, last = _straight_body(loop)
         parameters = loop.label.parameters
-        _require(loop.counter and not any(map(self._varies, loop.counter[1:])) and self.site.snapshot() is self.beginning)
+        _require(
+            loop.counter and not any(map(self._varies, loop.counter[1:])) and self.site.snapshot() is self.beginning
+        )
         _require(all(isinstance(each.type, ScalarType) and each.type != INT for each in parameters))
         _require(all(isinstance(each, Node) and not each.op.has_effect for each in body))
         vectors = [self._new(Allocate(), [], each) for each in parameters]
