@@ -158,7 +158,8 @@ static PyObject *evaluate(PyThreadState *thread, struct _PyInterpreterFrame *fra
             result = start ? run_translated(start, frame) : NULL;
     }
     watcher->helped_callees |= sot_native_runs != runs_before;
-    watcher->patience = sot_native_runs == runs_before && !watcher->is_tireless ? watcher->patience - 1 : 0;
+    bool is_promising = sot_native_runs != runs_before || watcher->is_tireless || (start && start->is_tireless);
+    watcher->patience = is_promising ? 0 : watcher->patience - 1;
 
     if (result != sot_miss)
         result = sot_skip_frame(thread, frame, result);
@@ -168,7 +169,7 @@ static PyObject *evaluate(PyThreadState *thread, struct _PyInterpreterFrame *fra
     }
     else {
         /* Below a tireless point, each function that has been judged spends patience of its own. */
-        bool is_own = start && (start->hides_callees || (watcher->is_tireless && (start->tree || start->closed)));
+        bool is_own = start && (start->hides_callees || (watcher->is_tireless && !start->is_tireless));
         Watch previous = sot_watch(is_own ? start : watcher, NULL);
         result = predecessor(thread, frame, 0);
         if (watcher->patience > -PATIENCE)

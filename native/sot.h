@@ -212,7 +212,7 @@ typedef struct {
     char is_start;
     char closed;
     char discarded;
-    char is_tireless;   /* Its stretch is a whole program, which the hook never leaves. */
+    char is_tireless;   /* Keeps the hook on: it stands for a whole program, or a function that may yet get hot. */
     char hides_callees; /* The hook leaves alone whatever its function calls. */
 } Point;
 

@@ -48,10 +48,12 @@ class HotTranslator(Translator):
         elif function.__code__.co_filename.startswith(self._installed):
             spec = function.__globals__.get("__spec__")
             start.closed |= not (spec and spec.name.partition(".")[0] == self._own_package)
+        start.is_tireless = not start.closed
         return start
 
     def translate(self, point: Point, function: FunctionType, slots: Sequence[Any]) -> None:
         if point.entries or not point.is_start or self._is_hot(function, slots):
+            point.is_tireless = False
             super().translate(point, function, slots)
 
     def _is_hot(self, function: FunctionType, slots: Sequence[Any]) -> bool:

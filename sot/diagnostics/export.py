@@ -10,15 +10,18 @@ import base64
 import builtins
 import ctypes
 import inspect
+import io
 import os
 import pickle
 import random
 import re
+import sys
 import textwrap
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -29,9 +32,10 @@ from sot.backends.numpy.source import SourceWriter
 from sot.diagnostics import self_check
 from sot.ir import recipes
 from sot.ir.aliasing import Aliasing
-from sot.ir.graph import Exit, Graph, Operand, Snapshot, Value, snapshot_of, statements
+from sot.ir.graph import Exit, Graph, Operand, Snapshot, Value, nodes, snapshot_of, statements
 from sot.ir.recipes import Boxed, Call, Constant, Select
 from sot.ir.sizes import Expr
+from sot.ir.types import ObjectType
 from sot.ops.spelling import NAMESPACE
 from sot.utils.errors import ExportError
 from sot.utils.logs import logger
@@ -85,6 +89,33 @@ def _definition(name: str) -> str:
     return "" if name == "np" else import_statement(name, []) or ""
 
 
+def _tolerance(graph: Graph) -> float:
+    """Half the digits of the narrowest float, because wider results may stem from it."""
+    values = (*graph.inputs, *(node.result for node in nodes(graph.body) if node.result))
+    dtypes = (value.type.dtype for value in values if not isinstance(value.type, ObjectType))
+    return 3e-4 if any(dtype.char in "fF" for dtype in dtypes) else 1e-8
+
+
+class _Pickler(pickle.Pickler):
+    """The program's classes are not there when the file runs, and a graph needs only their fields."""
+
+    def reducer_override(self, value: Any) -> Any:
+        package = str(type(value).__module__).partition(".")[0]
+        if package == "numpy" or package in sys.stdlib_module_names or callable(value):
+            return NotImplemented
+        if isinstance(value, tuple):
+            return tuple, (list(value),)
+        state: Any = object.__getstate__(value)
+        parts = state if isinstance(state, tuple) else [state]
+        return SimpleNamespace, (), {name: field for part in parts for name, field in (part or {}).items()}
+
+
+def _pickled(value: Any) -> bytes:
+    file = io.BytesIO()
+    _Pickler(file).dump(value)
+    return file.getvalue()
+
+
 def _pack_inputs(values: Sequence[Any]) -> bytes:
     """Arrays become windows on blocks of memory, which keeps their strides and overlaps."""
     bounds = {
@@ -104,7 +135,7 @@ def _pack_inputs(values: Sequence[Any]) -> bytes:
 
     memories = [bytearray((ctypes.c_char * (high - low)).from_address(low)) for low, high in blocks]
     inputs = [(True, window(each)) if id(each) in bounds else (False, each) for each in values]
-    return pickle.dumps((memories, inputs, (np.random.get_state(), random.getstate())))
+    return _pickled((memories, inputs, (np.random.get_state(), random.getstate())))
 
 
 class Export:
@@ -123,7 +154,7 @@ class Export:
     def _logging_failure(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, pickle.PicklingError, TypeError, AttributeError) as error:
+        except (OSError, pickle.PicklingError, TypeError, AttributeError, RecursionError, MemoryError) as error:
             logger.warning("%r", ExportError(f"sot could not write {self._path}: {error}"))
 
     @contextmanager
@@ -159,7 +190,7 @@ class Export:
                 native.call_watched(None, self._write, (inputs, expected), {})
 
     def _write(self, inputs: bytes, expected: Any) -> None:
-        data = zlib.compress(pickle.dumps((inputs, expected)), 1)
+        data = zlib.compress(_pickled((inputs, expected)), 1)
         if len(data) > _LARGEST_EMBEDDED:
             self._path.with_suffix(".data").write_bytes(data)
             packed = repr(self._path.with_suffix(".data").name)
@@ -171,11 +202,12 @@ class Export:
         definitions = "".join(f"{text.rstrip()}\n" for text in map(_definition, free_names(self._function)) if text)
         function = function.replace("\n", "\n" + textwrap.indent(definitions, "    "), 1)
         heading = f"A graph of {self._graph.name!r}, exported by sot. Run it to compare NumPy with the compiled code."
+        options = f"tolerance={_tolerance(self._graph)}, leaves_memory_empty={bool(empties)}"
         parts = [
             f"# {heading}\n\n{imports}",
             function.rstrip(),
             f"FILLING{helpers}".rstrip(),
             f"DATA = {packed}",
-            f'if __name__ == "__main__":\n    check(graph, DATA, leaves_memory_empty={bool(empties)})\n',
+            f'if __name__ == "__main__":\n    check(graph, DATA, {options})\n',
         ]
         self._path.write_text("\n\n\n".join(parts), encoding="utf-8")

@@ -39,24 +39,23 @@ def run(graph: Callable[..., Any], recorded: Any, filling: int) -> Any:
         return graph(*arguments)
 
 
-def compare(name: str, actual: Any, again: Any, expected: Any) -> None:
+def compare(name: str, actual: Any, again: Any, expected: Any, tolerance: float) -> None:
     if isinstance(expected, list | tuple):
-        for index, parts in enumerate(zip(actual, again, expected, strict=True)):
-            compare(f"{name}[{index}]", *parts)
+        for index, (first, second, wanted) in enumerate(zip(actual, again, expected, strict=True)):
+            compare(f"{name}[{index}]", first, second, wanted, tolerance)
     elif isinstance(expected, np.ndarray | np.generic | int | float | complex):
         actual, expected = np.asarray(actual), np.asarray(expected)
         np.testing.assert_equal((actual.dtype, actual.shape), (expected.dtype, expected.shape), err_msg=name)
         is_written = (actual == again) | (actual != actual)
         actual, expected = actual[is_written], expected[is_written]
         if expected.dtype.kind in "fc":  # Sums may be regrouped, and other functions may round differently.
-            tolerance = float(np.finfo(expected.dtype).eps) ** 0.5
             scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
             np.testing.assert_allclose(actual, expected, tolerance, tolerance * scale, err_msg=name)
         else:
             np.testing.assert_array_equal(actual, expected, err_msg=name)
 
 
-def check(graph: Callable[..., Any], packed: str, *, leaves_memory_empty: bool) -> None:
+def check(graph: Callable[..., Any], packed: str, *, tolerance: float, leaves_memory_empty: bool) -> None:
     recorded, expected = load(packed)
     place, values = run(graph, recorded, 0)
     if expected is None:
@@ -65,5 +64,5 @@ def check(graph: Callable[..., Any], packed: str, *, leaves_memory_empty: bool) 
     np.testing.assert_equal(place, expected[0], err_msg="where the graph is left")
     again = run(graph, recorded, 1)[1] if leaves_memory_empty else values
     for name, value in expected[1].items():
-        compare(name, values[name], again[name], value)
+        compare(name, values[name], again[name], value, tolerance)
     sys.stdout.write(f"ok: NumPy agrees with the compiled graph on {', '.join(values) or place}\n")

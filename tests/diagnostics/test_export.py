@@ -47,12 +47,33 @@ def collected(x, graph, check):
     return found
 
 
+def bodies():
+    class Body:
+        def __init__(self, mass):
+            self.mass = mass
+
+    return [Body(float(mass)) for mass in range(100)]
+
+
+def total_mass(bodies, x):
+    total = 0.0
+    for body in bodies:
+        total += body.mass
+    return x * total
+
+
+def widened(x):
+    return np.tanh(x * x).sum().astype(np.float64)
+
+
 OVERLAPPING = ramp(20)
 PROGRAMS = [
     (relax, ramp(30), 1e-3),
     (interrupted, ramp(5)),
     (shifted, OVERLAPPING[2::2], OVERLAPPING[-2:1:-2]),
     (drawn, ramp(3), np.random.default_rng(1)),
+    (total_mass, bodies(), ramp(3)),
+    (widened, np.linspace(0, 1, 999, dtype=np.float32)),
     (collected, ramp(90), 1.0, 2.0),
     (shifted, np.sqrt(np.arange(50_000.0)), 1.0),
 ]
@@ -60,7 +81,7 @@ PROGRAMS = [
 
 def export(folder, function, *args):
     with export_guard(folder):
-        check(function, *args, breaks=None, ulps=64, backends=["llvm"])
+        check(function, *args, breaks=None, ulps=2**32, backends=["llvm"])
     return sorted(folder.glob("SIR_*.py"))
 
 

@@ -101,6 +101,19 @@ def test_hot_functions_are_compiled_and_reported(tmp_path, program):
     assert "return u * 0.5 + np.sqrt(u)" in (tmp_path / "page.html").read_text()
 
 
+def test_a_callback_of_a_talkative_library_gets_hot(tmp_path):
+    program = """
+import heapq, inspect, numpy as np, sot
+def cost(x):
+    inspect.signature(cost)
+    return (x * x + x).sum()
+heapq.nsmallest(3, np.arange(3000.0).reshape(-1, 3), key=cost)
+print(sot.stats().native_runs > 500)
+"""
+    (tmp_path / "callback.py").write_text(program)
+    assert run(tmp_path, "-m", "sot", "callback.py") == (0, "True\n", "")
+
+
 def test_disable_leaves_the_program_to_cpython(tmp_path):
     (tmp_path / "hot.py").write_text(HOT)
     assert run(tmp_path, "-m", "sot", "hot.py", SOT_DISABLE="1") == (0, "200.0 200.0 False\n", "")
