@@ -214,6 +214,7 @@ class Translator:
         self._refusal = native.Point()
         self._refusal.closed = True
         self._reported: dict[tuple[str, int], set[str]] = {}
+        self._serial_lines: set[tuple[str, int]] = set()
 
     @property
     def must_wait(self) -> bool:
@@ -227,7 +228,7 @@ class Translator:
                     point.discarded = point.closed = True
                     point.forget_entries()
                     del point.resume_code
-            self.starts, self._codes, self._reported = {}, {}, {}
+            self.starts, self._codes, self._reported, self._serial_lines = {}, {}, {}, set()
             self._evaluated.clear()
 
     def _state(self, code: CodeType) -> CodeState:
@@ -401,6 +402,7 @@ class Translator:
         journal.note_entry(number, CallSite.at(point.code.code, point.line), traced, entry, notes)
 
     def _compile(self, graph: Graph, number: int, registers: list[Any], notes: Notes | None) -> native.Program:
+        graph.serial_lines = self._serial_lines
         compile_graph: Callable[..., native.Program] = importlib.import_module(BACKENDS[self.backend]).compile_graph
         if not (notes and (folder := ENV_EXPORT.get())):
             return compile_graph(graph, notes)

@@ -276,6 +276,7 @@ class Graph:
     register_names: list[str] = field(default_factory=list)  # Everything that the guards load.
     overlapping_inputs: bool = False  # Whether a written input may share memory with another.
     policy: Fault = NO_FAULTS  # The UNDER and RAISES bits that the guards promise.
+    serial_lines: set[tuple[str, int]] = field(default_factory=set)  # Of loops that threads have had to give up.
 
     def __str__(self) -> str:
         from sot.ir.printer import format_graph

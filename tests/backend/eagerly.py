@@ -24,7 +24,6 @@ THRESHOLDS = {
 @contextlib.contextmanager
 def eagerly():
     with contextlib.ExitStack() as stack:
-        tasks.GIVEN_UP.clear()
         for module, values in THRESHOLDS.items():
             stack.enter_context(mock.patch.multiple(module, **values))
         stack.enter_context(mock.patch.object(vectorising._Vectoriser, "is_worthwhile", lambda self: True))

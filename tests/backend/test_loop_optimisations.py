@@ -9,16 +9,11 @@ from harness import check, check_calls, ramp
 
 import sot
 from sot import utils
-from sot.backends.llvm import engine, tasks, vectorising
+from sot.backends.llvm import engine, vectorising
 from sot.ir.graph import nodes
 from sot.ops.primitives import Store
 
 RNG = np.random.default_rng(0)
-
-
-@pytest.fixture(autouse=True)
-def nothing_given_up():
-    tasks.GIVEN_UP.clear()
 
 
 def graph_of(function, *args):

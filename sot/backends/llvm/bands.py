@@ -279,7 +279,7 @@ class _Grower:
         *body, last = statement.body
         self.varying = self.varying | defined_in([statement])
         is_plain = isinstance(last, Jump) and last.label is statement.label
-        is_plain &= not was_given_up(statement)
+        is_plain &= not was_given_up(self.frame, statement)
         count = len(self.band.members)
         return is_plain and all(self.add(each, (*loops, statement)) for each in body) and len(self.band.members) > count
 

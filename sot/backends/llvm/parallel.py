@@ -73,7 +73,7 @@ def _runs_to_its_end(loop: Loop) -> bool:
 
 
 def plan_sharing(frame: Frame, loop: Loop) -> SharedLoop | None:
-    if loop.label.parameters or not loop.counter or was_given_up(loop):
+    if loop.label.parameters or not loop.counter or was_given_up(frame, loop):
         return None
     time, trips = nanoseconds_for([loop]), trips_of(loop)
     if time < WORTH_A_TASK or trips < _FEWEST_TRIPS or not _runs_to_its_end(loop):

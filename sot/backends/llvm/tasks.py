@@ -31,8 +31,6 @@ _BODY = "internal i64 @NAME(ptr %run, ptr noalias %captured, i64 %start, i64 %st
 _MOST_SAVED = 64 << 20  # bytes
 _SAVED_IN_A_NANOSECOND = 15  # bytes
 
-GIVEN_UP: set[tuple[str, int]] = set()  # The files and lines of loops.
-
 
 class _Captured(dict[Any, Any]):
     """Takes from the caller's table what the task turns out to need."""
@@ -135,17 +133,18 @@ def out_of_memory(snapshot: Snapshot) -> Snapshot:
     return replace(snapshot, recipe=Sequence((snapshot.recipe, Call(_raise_memory_error, ()))), on_frequent=None)
 
 
-def was_given_up(loop: Loop) -> bool:
-    return loop.snapshot.location[:2] in GIVEN_UP
+def was_given_up(frame: Frame, loop: Loop) -> bool:
+    return loop.snapshot.location[:2] in frame.graph.serial_lines
 
 
 def beginning_of(frame: Frame, first: Statement, loops: list[Loop]) -> Snapshot:
     """The state before a task. After an exit to it CPython goes on, and the loops are compiled for one thread."""
     snapshot, lines = snapshot_of(first), [loop.snapshot.location[:2] for loop in loops]
+    serial_lines = frame.graph.serial_lines
     assert snapshot
 
     def give_up(program: Any) -> None:
-        GIVEN_UP.update(lines)
+        serial_lines.update(lines)
         program.retired = True
 
     if isinstance(first, Loop) and first.counter:
