@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 _IN_COMPILER = 3  # As in native/sot.h.
 _STEP_REPORTS = {"subgraph_info", "subgraph_relation", "new_symbol_hit_rate"}
 _lock = threading.RLock()
+os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 class _Current(threading.local):

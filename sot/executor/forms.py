@@ -117,7 +117,7 @@ def _is_visible_everywhere(value: Any) -> bool:
 
 def _unlike_iterators() -> BreakGraphError:
     """The paths then go on apart, each with a loop of its own."""
-    return BreakGraphError(Reason.DATA_DEPENDENT, "what a loop runs over depends on the path")
+    return BreakGraphError(Reason.CONTROL_FLOW, "what a loop runs over depends on the path")
 
 
 class Joiner:
@@ -152,7 +152,7 @@ class Joiner:
             case Same(value) if not _is_visible_everywhere(value):
                 opened = self.open(value)
                 if isinstance(opened, Same):
-                    raise BreakGraphError(Reason.DATA_DEPENDENT, "a function or generator is made on one path only")
+                    raise BreakGraphError(Reason.CONTROL_FLOW, "a function or generator is made on one path only")
                 return self.detach(opened)
             case Array():
                 shape, strides = (
@@ -193,7 +193,7 @@ class Joiner:
 
     def _join_each(self, form: Form, union: Union) -> Form:
         if len(set(map(_key, union.alternatives))) < len(union.alternatives):
-            raise BreakGraphError(Reason.DATA_DEPENDENT, "which object a variable shares depends on the path")
+            raise BreakGraphError(Reason.CONTROL_FLOW, "which object a variable shares depends on the path")
         for alternative in union.alternatives:
             form = self.join(form, alternative)
         return form

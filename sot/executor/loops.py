@@ -90,7 +90,7 @@ def trace_loop(ex: Executor, path: Path, *, may_peel: bool = True) -> Outcome:
     place = ex.flow, path.position
     if place in ex.unstable_loops and not capture.can_unroll:  # Enclosing loops would try it again and again.
         return _trace_once(ex, path, ex.unstable_loops[place])
-    failure = BreakGraphError(Reason.DATA_DEPENDENT, "SOT_WITH_CONTROL_FLOW is off")
+    failure = BreakGraphError(Reason.CONTROL_FLOW, "SOT_WITH_CONTROL_FLOW is off")
     if ex.captures_control_flow and not is_unrolled:
         ex.captures.append(capture)
         node_count, is_peeled = ex.g.node_count, False

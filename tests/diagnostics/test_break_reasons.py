@@ -73,6 +73,12 @@ def test_a_break_has_the_class_of_its_cause(kind):
     assert all(each.filename == __file__ and each.lineno and each.hint and each.reason for each in found)
 
 
+def test_a_branch_that_cannot_be_captured_is_a_control_flow_break():
+    with utils.with_control_flow_guard(False):
+        (found,) = sot.explain(lambda x: x if x.sum() > 0 else -x, ramp(4)).breaks
+    assert found.kind is utils.DataDependencyControlFlowBreak
+
+
 def test_the_hierarchies_are_paddles():
     assert issubclass(utils.HasNoAttributeError, utils.InnerError)
     assert issubclass(utils.ConditionalFallbackError, utils.FallbackError)

@@ -1,5 +1,6 @@
 """The report as a page."""
 
+import re
 import runpy
 from html.parser import HTMLParser
 from pathlib import Path
@@ -114,6 +115,17 @@ def one_by_one(a, b):
 def test_every_kind_of_loop_is_shown(function, args, kind):
     report = sot.explain(function, *args)
     assert kind in [loop.kind for loop in report.translations[0].loops] and kind in Page(report.html()).text
+
+
+def test_the_documented_example_prints_what_the_docs_show(tmp_path, monkeypatch, capsys):
+    text = (Path(__file__).parents[2] / "docs" / "diagnosing.md").read_text()
+    program, shown = re.search(r"```python\n(.*?)```\n\n```text\n(.*?)```", text, re.DOTALL).groups()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("SOT_MIN_GRAPH_SIZE")
+    Path("spring.py").write_text(program)
+    runpy.run_path("spring.py")
+    assert capsys.readouterr().out.splitlines()[2:] == shown.splitlines()[2:]
+    assert "taken 2,000 times" in Path("report.html").read_text()
 
 
 def test_the_generated_pages_are_up_to_date():
