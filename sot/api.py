@@ -13,8 +13,9 @@ from sot import native
 from sot.diagnostics import journal
 from sot.executor import polyfills
 from sot.passes import pass_names
+from sot.points import DECORATED
 from sot.report import COUNTS, Report, Stats
-from sot.translator import DECORATED, Translator
+from sot.translator import Translator
 from sot.utils.errors import BreakGraphError, Reason
 from sot.utils.settings import ENV_DISABLE, ENV_PASSES
 

@@ -24,8 +24,9 @@ import numpy as np
 from sot import api, native
 from sot.diagnostics import journal
 from sot.frontend.decoder import IS_SUPPORTED
+from sot.points import Point
 from sot.report import Report
-from sot.translator import Point, Translator
+from sot.translator import Translator
 from sot.utils.settings import ENV_DISABLE, check_settings
 
 HOT_CALLS = 200

@@ -52,17 +52,25 @@ class Break:
     kind: type[BreakGraphReasonBase] = BreakGraphReasonBase
     calls: tuple[CallSite, ...] = ()  # The inlined calls that lead to it, outermost first.
     times_taken: int = 0  # How often compiled code was left here.
-    costs_its_loop: bool = False  # So little of the loop around it can be compiled that CPython runs all of it.
+    is_in_loop: bool = False
+    is_in_python: bool = False  # So little of the code around it can be compiled that CPython runs all of that.
 
     @staticmethod
     def of(error: BreakGraphError) -> Break:
-        return Break(error.detail, error.filename, error.lineno, error.hint, error.reason.kind, error.calls[:-1])
+        place, kind = (error.filename, error.lineno), error.reason.kind
+        return Break(error.detail, *place, error.hint, kind, error.calls[:-1], is_in_loop=error.is_in_loop)
+
+    @property
+    def costs_its_loop(self) -> bool:
+        return self.is_in_loop and self.is_in_python
 
     @property
     def frequency(self) -> str:
         if self.costs_its_loop:
             return "leaves its whole loop to CPython"
-        return f"taken {counted(self.times_taken, 'time')}" if self.times_taken else ""
+        if self.times_taken:
+            return f"taken {counted(self.times_taken, 'time')}"
+        return "leaves the code around it to CPython" if self.is_in_python else ""
 
     def __str__(self) -> str:
         lines = [f"{self.filename}:{self.lineno}: {self.reason}", *source_lines(self.filename, self.lineno)]
@@ -158,10 +166,8 @@ class Findings:
                 reasons = by_line.setdefault((error.filename, error.lineno), {})
                 known = reasons.get(error.detail) or Break.of(error)
                 taken = native.times_taken(translation.program, plan) if translation.program and plan else 0
-                costs_its_loop = error.is_in_loop and not translation.is_compiled  # The latest translation counts.
-                reasons[error.detail] = replace(
-                    known, times_taken=known.times_taken + taken, costs_its_loop=costs_its_loop
-                )
+                is_in_python = not translation.is_compiled  # The latest translation counts.
+                reasons[error.detail] = replace(known, times_taken=known.times_taken + taken, is_in_python=is_in_python)
         merged = (
             replace(
                 next(iter(reasons.values())),

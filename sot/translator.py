@@ -1,20 +1,13 @@
-"""Decides what is compiled and where frames come back to compiled code, and keeps the results.
-
-The trampoline in C calls into this module only when its guard trees miss.
-"""
+"""Decides what is compiled and where frames come back to compiled code, and keeps the results."""
 
 from __future__ import annotations
 
 import importlib
 import inspect
 import itertools
-import os
-import threading
 import time
-import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from types import CodeType, FunctionType
 from typing import Any
@@ -27,13 +20,13 @@ from sot.executor.skipping import is_skipped
 from sot.executor.tracing import Trace, trace
 from sot.frontend.decoder import IS_SUPPORTED
 from sot.frontend.flow import Flow
-from sot.frontend.recursion import self_calling_twin
-from sot.frontend.resume import Callee, build_resume_code
+from sot.frontend.resume import Callee
 from sot.guards.checking import BECOMES_VARIABLE, Miss
-from sot.guards.entries import Entries, Entry
+from sot.guards.entries import Entry
 from sot.ir.graph import Graph
 from sot.passes import pass_names
 from sot.passes.worth import SAVING_UNIT, graph_size, note_savings
+from sot.points import DECORATED, CodeState, Point, lock
 from sot.report import COUNTS, Recompile
 from sot.utils.allowance import Allowance
 from sot.utils.errors import (
@@ -67,107 +60,8 @@ MAX_FRUITLESS = 4  # Translations that yield no graph, for a helper or a point o
 _QUICK_TRACE = 200  # instructions
 MAX_EVALUATED = 16  # Helpers of one name that `eval` or `exec` made, as some programs do in every iteration.
 MAX_SECONDS_FOR_CODE, MAX_SECONDS = 40, 900  # Past them, nothing is translated a second time.
-DECORATED: weakref.WeakSet[Any] = weakref.WeakSet()
 
 _graph_numbers = itertools.count()
-
-# One translation at a time, and none across a fork: LLVM's own lock would stay taken in the child.
-_lock = threading.RLock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
-
-
-class Point(native.Point):
-    """A place in a code object at which a frame can start, be handed to CPython, or come back."""
-
-    def __init__(self, code: CodeState, position: int, depth: int, callee: Callee | None = None) -> None:
-        self.translator, self.code, self.position, self.callee = code.translator, code, position, callee
-        self.stack_depth, self.is_start = depth, position == 0
-        self.entries = self.graphs = 0
-        self.table = Entries(self)
-        self.history: dict[Any, Any] = {}
-        self.failures: dict[Any, int] = {}
-
-    @property
-    def line(self) -> int:
-        code = self.code
-        return code.flow.instructions[self.position].line if self.position else code.code.co_firstlineno
-
-    @property
-    def is_static(self) -> bool:
-        return self.is_start and self.callee is None and self.code.code is self.translator.static_code
-
-    def translate(self, function: FunctionType, slots: Sequence[Any]) -> None:
-        entries = self.entries
-        if self.is_start and function in DECORATED:
-            self.translator.allowance.renew()
-        elif self.translator.must_wait:
-            return
-        with _lock, self.translator.allowance.spending():
-            if not self.discarded and self.entries == entries:  # Another thread may have made the same one.
-                self.translator.translate(self, function, slots)
-
-    def build_resume_code(self) -> CodeType | None:
-        with _lock, steps.compiling():
-            code = self.code
-            if self.is_start and self.callee is None and not code.stops and not self.graphs:
-                return None
-            stops = {position: code.point(position, code.flow.depths[position]) for position in code.stops}
-            return build_resume_code(code.flow, self.position, self.stack_depth, stops, self.callee)
-
-    def find_twin(self, wrapper: Any, is_deep: bool) -> tuple[Any, FunctionType] | bool | None:
-        """Asked once a wrapper has often run its plain function, or is nested deeply in the C stack."""
-        gains = self.helped_callees or any(point.graphs for point in self.code.points.values())
-        return self_calling_twin(wrapper._function, wrapper) if is_deep or not gains else False
-
-    def give_up(self, entry: Entry, program: native.Program) -> None:
-        """Leaves to CPython what a program did, because entering it has cost more than it saved."""
-        with _lock:
-            program.retired = True
-            if not self.discarded:
-                journal.note_giving_up(program)
-                self.add(entry)
-                self.graphs -= 1
-                del self.resume_code
-
-    def forget_entries(self) -> None:
-        self.entries, self.table = 0, Entries(self)
-        del self.tree
-
-    def drop_stop(self) -> None:
-        with _lock:
-            if self.closed or not self.translator.must_wait:
-                self.code.set_stops(self.code.stops - {self.position})
-
-    def add(self, entry: Entry) -> None:
-        self.table.add(entry)
-        self.entries += 1
-
-
-@dataclass
-class CodeState:
-    translator: Translator
-    code: CodeType
-    stops: set[int] = field(default_factory=set)  # Where CPython hands the frame back.
-    points: dict[tuple[int, Callee | None], Point] = field(default_factory=dict)
-    recompiles: list[Recompile] = field(default_factory=list)
-    seconds: float = 0  # Spent on translating it.
-    _flow: Flow | None = None
-
-    @property
-    def flow(self) -> Flow:
-        self._flow = self._flow or Flow(self.code)
-        return self._flow
-
-    def point(self, position: int, depth: int, callee: Callee | None = None) -> Point:
-        if (position, callee) not in self.points:
-            self.points[position, callee] = Point(self, position, depth, callee)
-        return self.points[position, callee]
-
-    def set_stops(self, stops: set[int]) -> None:
-        if stops != self.stops:
-            self.stops = stops
-            for point in self.points.values():
-                del point.resume_code
 
 
 def _note_fallback(point: Point, error: BreakGraphError, raising: Callable[[str], FallbackError] | None) -> None:
@@ -222,7 +116,7 @@ class Translator:
         return self.allowance.left <= 0 and not (journal.REPORT.get() or ENV_STRICT_MODE.get())
 
     def reset(self) -> None:
-        with _lock:
+        with lock:
             for state in list(self._codes.values()):  # The hook may add the code that this runs.
                 for point in state.points.values():
                     point.discarded = point.closed = True
@@ -266,7 +160,7 @@ class Translator:
             if args is calls[-1]:
                 start.translate(function, slots)
             else:
-                with _lock:
+                with lock:
                     trace(
                         self, start.code.flow, 0, function, slots, start.history, start.failures, needs_one_graph=True
                     )
@@ -278,23 +172,19 @@ class Translator:
         native.set_thread_count(ENV_NUM_THREADS.get())
         began = time.perf_counter()
         try:
-            with steps.compiling():
-                self._translate(point, function, slots)
+            self._translate(point, function, slots)
         finally:
             point.code.seconds += (seconds := time.perf_counter() - began)
             Translator.seconds += seconds
 
     def _translate(self, point: Point, function: FunctionType, slots: Sequence[Any]) -> None:
-        code = point.code.code
-        miss = point.table.explain_miss(function, slots)
-        if refusal := self._refusal_of(point, miss):
-            self._fall_back(point, refusal)
-            return
-        if miss:
-            point.code.recompiles.append(Recompile(*CallSite.at(code, code.co_firstlineno), *miss))
-            journal.note_recompile(point.code.recompiles[-1])
         try:
-            self._add_entry(point, function, slots)
+            miss = point.table.explain_miss(function, slots)
+            if not (refusal := self._refusal_of(point, miss)):
+                if miss:
+                    point.code.recompiles.append(Recompile(*CallSite.at(point.code.code, point.line), *miss))
+                    journal.note_recompile(point.code.recompiles[-1])
+                self._add_entry(point, function, slots)
         except RecursionError:
             point.entries += MAX_ENTRIES // 4  # A later call may have more room on the stack.
         except FallbackRequest as request:
@@ -311,6 +201,9 @@ class Translator:
                 kind = HasNoAttributeError if isinstance(error, AttributeError) else InnerError
                 raise kind(f"sot failed to translate {function.__qualname__}: {error!r}") from error
             self._fall_back(point, BreakGraphError(Reason.INTERNAL_ERROR, repr(error)))
+        else:
+            if refusal:
+                self._fall_back(point, refusal)
 
     def _refusal_of(self, point: Point, miss: Miss | None) -> BreakGraphError | None:
         if not IS_SUPPORTED:

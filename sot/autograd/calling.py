@@ -18,7 +18,8 @@ from sot.api import new_translator
 from sot.autograd.errors import GradientError
 from sot.autograd.trees import Trees
 from sot.ir.graph import Location
-from sot.translator import MAX_ENTRIES, Point, Translator
+from sot.points import Point
+from sot.translator import MAX_ENTRIES, Translator
 from sot.utils.errors import Reason
 
 T = TypeVar("T")

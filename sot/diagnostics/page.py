@@ -93,7 +93,10 @@ def _recompiles(report: Report) -> list[Markup]:
 
 def _source(report: Report) -> list[Markup]:
     remarks = {place: ", ".join(names) for place, names in library_calls(report).items()}
-    remarks |= {(each.filename, each.lineno): f"break {each.frequency}".strip() for each in report.breaks}
+    remarks |= {
+        (each.filename, each.lineno): f"break, {each.frequency}" if each.times_taken else "break"
+        for each in report.breaks
+    }
 
     def row(filename: str, line: Line) -> Markup:
         runner = line.runner

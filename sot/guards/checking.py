@@ -112,7 +112,7 @@ def _tuple(numbers: Sequence[int]) -> str:
 
 def _name(names: Sequence[str], register: int) -> str:
     name = names[register]
-    owner = "the function" if name.startswith(".__") or not register else "<value on the stack>"
+    owner = "the function" if name.startswith(".__") or not register else "<intermediate value>"
     return name if name[:1].isidentifier() else owner + name
 
 

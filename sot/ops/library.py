@@ -144,7 +144,7 @@ class _Arguments:
             or _is_dtype_like(part)
         ):
             return part
-        if callable(part):
+        if callable(part) and not isinstance(part, type):
             raise BreakGraphError(Reason.NUMPY_API, "a function is passed to a library call")
         raise BreakGraphError(Reason.UNSUPPORTED_VALUE, f"an argument of type {type(part).__name__}")
 
