@@ -14,14 +14,16 @@ static PyObject *plan_at(Program *program, int64_t index)
 static PyObject *leave(Run *run, Program *program, int64_t plan, PyObject **registers, const int64_t *record)
 {
     sot_native_runs += program->code != NULL;
-    if (UNLIKELY(++program->taken[plan] == FREQUENT || (run && run->is_misjudged)) && program->on_frequent_exit) {
+    bool is_frequent = ++program->taken[plan] == FREQUENT || (run && run->is_misjudged);
+    PyObject *outcome = sot_follow_plan(run, plan_at(program, plan), registers, record);
+    if (UNLIKELY(is_frequent) && outcome && program->on_frequent_exit) {
         PyObject *handler = PyDict_GetItem(program->on_frequent_exit, plan_at(program, plan));
         PyObject *done = handler ? PyObject_CallOneArg(handler, (PyObject *)program) : Py_NewRef(Py_None);
-        if (!done)
-            return NULL;
-        Py_DECREF(done);
+        if (!done) /* A signal's handler ran in there. */
+            sot_raise_later(sot_take_error());
+        Py_XDECREF(done);
     }
-    return sot_follow_plan(run, plan_at(program, plan), registers, record);
+    return outcome;
 }
 
 static bool settle(Program *program, int64_t saving)

@@ -94,12 +94,22 @@ static int64_t run_chunk(const int64_t *arguments, int64_t start, int64_t stop, 
     return 0;
 }
 
+/* A task starts over after a signal, so one that outlasts a timer's period would never end. */
+static bool is_interrupted_again(Task *task)
+{
+    static int64_t interrupted_call = -1;
+    bool is_again = task->is_interrupted && interrupted_call == sot_call_number;
+    interrupted_call = task->is_interrupted ? sot_call_number : -1;
+    return is_again;
+}
+
 /* Runs `body` over [0, count) in chunks of at least `grain`. True means that some chunk gave up. */
 int64_t sot_run_task(Run *run, TaskBody body, const int64_t *captured, int64_t count, int64_t grain)
 {
     Task task = {run, body, captured, pthread_self(), sot_is_main_thread()};
     if (count > 0)
         sot_spread_task(run, run_chunk, (const int64_t *)&task, count, grain, CHUNKS_FOR_EACH_THREAD, read_mail);
-    run->is_misjudged = task.is_abandoned && !task.is_interrupted;
+    bool is_hopeless = task.hears_signals && is_interrupted_again(&task);
+    run->is_misjudged = task.is_abandoned && (!task.is_interrupted || is_hopeless);
     return task.is_abandoned;
 }

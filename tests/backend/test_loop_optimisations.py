@@ -5,7 +5,8 @@ import signal
 
 import numpy as np
 import pytest
-from harness import check, check_calls, ramp
+from eagerly import eagerly
+from harness import check, check_calls, counting, ramp
 
 import sot
 from sot import utils
@@ -235,3 +236,50 @@ def test_totals_have_the_same_bits_for_any_number_of_threads():
         with utils.ENV_NUM_THREADS.guard(count):
             results.append(sot.symbolic_translate(lambda a: (a.sum(0), a[:, 0] @ a, (a * a).sum()))(a))
     assert len({b"".join(each.tobytes() for each in result) for result in results}) == 1
+
+
+def test_a_total_that_overflows_after_a_loop_raises():
+    def scaled(a, b, n):
+        for _ in range(n):
+            a *= b
+        return a.sum()
+
+    with np.errstate(over="raise"), eagerly():
+        check(scaled, np.full(3000, 1e305), np.ones(3000), 20, backends=["llvm"])
+
+
+def test_a_loop_over_empty_arrays_still_raises():
+    def shifted(a, n):
+        for k in range(n):
+            a[2:] += 1 / (k - 30)
+
+    with eagerly():
+        check_calls(shifted, [(ramp(3000), 20), (ramp(3001), 21), (ramp(2), 40), (ramp(2), 20)], backends=["llvm"])
+
+
+def averaged(out, a, steps):
+    for j in range(len(a)):
+        total = a[j]
+        for _ in range(steps):
+            total = total * 0.5 + a[j]
+        out[j] = total
+
+
+def decayed(out, a, steps):
+    for _ in range(steps):
+        out[:] = out * 0.5 + a
+
+
+@pytest.mark.parametrize(("function", "length", "steps"), [(averaged, 4000, 50_000), (decayed, 200_000, 2000)])
+def test_loops_that_start_over_get_past_a_periodic_signal(function, length, steps):
+    out, a, fast = np.zeros(length), np.ones(length), sot.symbolic_translate(function)
+    previous = signal.signal(signal.SIGVTALRM, lambda *_: None)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.004, 0.004)
+    try:
+        with utils.ENV_NUM_THREADS.guard(2), counting() as growth:
+            fast(out, a, steps)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, previous)
+    assert (out == 2).all() and growth.native_runs and not growth.internal_errors
+    assert growth.translations > 2  # The entry, the place after the first signal, and the loop as it was written.

@@ -286,6 +286,9 @@ class _Grower:
     def finished(self) -> Band | None:
         """None if it could be left half done."""
         band = replace(self.band)
+        has_totals = any(member.is_total for member in band.members.values())
+        if band.writes and has_totals and self.frame.graph.policy & Fault.RAISES:
+            return None  # They are added up when it is too late to undo the writes.
         if any(not _is_one_pass(loop, band) for loop in band.loops) or (self.may_exit and band.writes):
             band.written = plan_undoing(self.frame, band.statements, nanoseconds_for(band.statements))
             return None if band.written is None or not band.loops else band

@@ -20,7 +20,7 @@ from sot.backends.llvm.text import COLD, Word
 from sot.backends.llvm.ufunc_loops import words
 from sot.ir import sizes
 from sot.ir.aliasing import root_of
-from sot.ir.graph import Loop, Region, Snapshot, Statement, Value, snapshot_of
+from sot.ir.graph import Graph, Loop, Region, Snapshot, Statement, Value, snapshot_of
 from sot.ir.recipes import Call, Sequence
 from sot.ir.sizes import Size
 from sot.ir.types import ArrayType
@@ -49,7 +49,7 @@ class TaskFrame(Frame):
         vars(self).update(vars(caller))
         self._begin_function()
         self.captured: dict[str, str] = {}  # By the caller's typed value.
-        self.giving_up = self.code.label()
+        self.failure = self.code.label()
         self.fuel = self.code.slot("i64", "i64 0") if is_watched else None
         self.numbers = _Captured(caller.numbers, partial(each_part, self._capture_number))
         self.geometry = _Captured(caller.geometry, partial(self.capture, "i64"))
@@ -76,7 +76,7 @@ class TaskFrame(Frame):
         super().release(roots & self._made)
 
     def exit_label(self, snapshot: Snapshot | None) -> str:
-        return self.giving_up
+        return self.failure
 
 
 class Written(NamedTuple):
@@ -133,23 +133,32 @@ def out_of_memory(snapshot: Snapshot) -> Snapshot:
     return replace(snapshot, recipe=Sequence((snapshot.recipe, Call(_raise_memory_error, ()))), on_frequent=None)
 
 
+def line_of(loop: Loop) -> tuple[str, int]:
+    return loop.snapshot.location[:2]
+
+
 def was_given_up(frame: Frame, loop: Loop) -> bool:
-    return loop.snapshot.location[:2] in frame.graph.serial_lines
+    return line_of(loop) in frame.graph.serial_lines
 
 
-def beginning_of(frame: Frame, first: Statement, loops: list[Loop]) -> Snapshot:
-    """The state before a task. After an exit to it CPython goes on, and the loops are compiled for one thread."""
-    snapshot, lines = snapshot_of(first), [loop.snapshot.location[:2] for loop in loops]
-    serial_lines = frame.graph.serial_lines
-    assert snapshot
+def giving_up(graph: Graph, snapshot: Snapshot, loops: list[Loop]) -> Snapshot:
+    """An exit that discards these loops' work. If it is frequent, they are compiled again as they were written."""
+    serial_lines, lines = graph.serial_lines, [line_of(loop) for loop in loops]
 
     def give_up(program: Any) -> None:
         serial_lines.update(lines)
         program.retired = True
 
+    return replace(snapshot, on_frequent=give_up if loops else None)
+
+
+def beginning_of(frame: Frame, first: Statement, loops: list[Loop]) -> Snapshot:
+    """The state before a task, from which CPython goes on if the task is given up."""
+    snapshot = snapshot_of(first)
+    assert snapshot
     if isinstance(first, Loop) and first.counter:
         frame.bind(first.counter.index, frame.size(first.counter.first))
-    return replace(snapshot, on_frequent=give_up if loops else None)
+    return giving_up(frame.graph, snapshot, loops)
 
 
 @contextmanager
@@ -172,7 +181,7 @@ def as_task(
     task = TaskFrame(frame, is_watched=written is not None)
     yield task
     task.code.do("ret i64 0")
-    task.code.start(task.giving_up)
+    task.code.start(task.failure)
     task.code.do("ret i64 1")
     body = frame.module.define(task.code, _BODY, "task")
     arguments = f"ptr @{body}", f"ptr {words(code, list(task.captured))}", f"i64 {count}", f"i64 {grain}"

@@ -87,6 +87,9 @@ class _Tiler:
 
     def prepare(self, emitter: NodeEmitter) -> None:
         frame = self.frame
+        if self.band.loops:  # With no tile, the loops' own checks would not run.
+            is_empty = self.code.compare("eq", frame.size(self.band.extent), 0)
+            self.code.leave_if(is_empty, frame.exit_label(self.beginning))
         for node in self.band.ahead:
             emitter.emit(self._early(node))
         frame.check_faults()

@@ -12,7 +12,7 @@ from typing import Any
 
 from sot.backends.llvm.footprints import has_independent_iterations
 from sot.backends.llvm.fusion import exits_midway
-from sot.backends.llvm.tasks import out_of_memory
+from sot.backends.llvm.tasks import giving_up, line_of, out_of_memory
 from sot.ir import sizes
 from sot.ir.aliasing import Aliasing, root_of
 from sot.ir.builder import Builder
@@ -101,6 +101,7 @@ class _Vectoriser:
         assert counter.index.symbol
         self.index, self.first, self.count = counter.index.symbol, counter.first, counter.stop - counter.first
         body, self.beginning = list(nodes(loop.body)), loop.snapshot
+        self.restart = None if line_of(loop) in graph.serial_lines else giving_up(graph, loop.snapshot, [loop])
         self.site = _Site(graph, body[0], loop.snapshot)
         self.g, self.has_one_write = Builder(self.site), not any(node.op.writes for node in body[:-1])
         self.invariant: list[Node] = []
@@ -215,6 +216,8 @@ class _Vectoriser:
 
     def add_loop(self, loop: Loop) -> None:
         """An inner loop's variables become vectors. It writes nothing else, so that its exits can start over."""
+        if not self.restart:
+            raise _Unfit
         body, last = _straight_body(loop)
         parameters = loop.label.parameters
         _require(
@@ -229,7 +232,7 @@ class _Vectoriser:
         for node in nodes(loop.body):
             self.add(node)
         self._fill(vectors, last.arguments)
-        self.made = [*before, Loop(label, [], loop.counter, [*self.take_made(), Jump(label, [])], self.beginning)]
+        self.made = [*before, Loop(label, [], loop.counter, [*self.take_made(), Jump(label, [])], self.restart)]
 
     def add(self, node: Node) -> None:
         _require(not node.op.is_opaque and (node.op.writes or not node.op.has_effect))
