@@ -142,7 +142,8 @@ static int fill(PyObject *module)
     const Named symbols[] = {
         SYMBOL(sot_allocate), SYMBOL(sot_retain), SYMBOL(sot_release), SYMBOL(sot_leave), SYMBOL(sot_call),
         SYMBOL(sot_legacy_normals), SYMBOL(sot_legacy_exponentials), SYMBOL(sot_lock_stream),
-        SYMBOL(sot_unlock_stream), SYMBOL(sot_field),
+        SYMBOL(sot_unlock_stream), SYMBOL(sot_field), SYMBOL(sot_box), SYMBOL(sot_append), SYMBOL(sot_set_item),
+        SYMBOL(sot_set_attribute),
         SYMBOL(sot_item), SYMBOL(sot_keep), SYMBOL(sot_conforms), SYMBOL(sot_poll), SYMBOL(sot_take_faults),
         SYMBOL(sot_serve_signals),
         SYMBOL(sot_scalar_fault), SYMBOL(sot_nest_fault), SYMBOL(sot_inner_loop), SYMBOL(sot_spread),

@@ -142,6 +142,10 @@ int64_t sot_serve_signals(Run *run);
 /* fields.c */
 PyObject *sot_load_field(PyObject *owner, PyObject *name);
 PyObject *sot_field(Run *run, PyObject *owner, int64_t name);
+PyObject *sot_box(Run *run, int64_t maker, void *bits);
+int64_t sot_append(Run *run, PyObject *list, PyObject *value);
+int64_t sot_set_item(Run *run, PyObject *list, int64_t index, PyObject *value);
+int64_t sot_set_attribute(Run *run, PyObject *owner, int64_t name, PyObject *value);
 
 /* draws.c */
 void sot_legacy_normals(void *state, int64_t count, double *out);

@@ -61,7 +61,7 @@ def program(chance):
 
 def arguments(is_shared):
     items, rows = [Item(index / 8) for index in range(70)], [[index / 4, 1.0] for index in range(70)]
-    records, table = [{"a": index / 2} for index in range(70)], {index: 1.5 for index in range(0, 70, 3)}
+    records, table = [{"a": index / 2} for index in range(70)], dict.fromkeys(range(0, 70, 3), 1.5)
     own = (items[3], rows[3], records[3]) if is_shared else (Item(0.5), [2.0, 3.0], {"a": 1.0})
     return items, rows, records, table, *own
 

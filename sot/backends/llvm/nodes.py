@@ -17,6 +17,7 @@ from sot.backends.llvm.loop_order import arrange
 from sot.backends.llvm.nest_builder import build_nest, byte_offset, is_nest
 from sot.backends.llvm.nests import Nest
 from sot.backends.llvm.searching import run_search
+from sot.backends.llvm.stores import try_storing_number
 from sot.backends.llvm.text import COLD
 from sot.backends.llvm.ufunc_loops import call_inner_loop
 from sot.backends.plans import call_recipe
@@ -205,6 +206,8 @@ class NodeEmitter:
 
     def _call(self, node: Node) -> None:
         frame, code = self.frame, self.code
+        if try_storing_number(frame, node):
+            return
         plan = frame.table_index(self.boxer.plan(call_recipe(node)))
         holder = code.call("ptr", "sot_call", RUN, plan, f"ptr {RECORD}", f"i64 {int(node.op.is_unrepeatable)}")
         frame.exit_if_null(holder, node)
