@@ -37,7 +37,8 @@ Outcome: TypeAlias = tuple[list[Path], list[Path]]
 Site: TypeAlias = tuple[tuple[int, int], ...]  # An instruction and the calls that lead to it.
 
 MAX_NODES = 6000
-MAX_STEPS = 100_000
+MAX_STEPS = 40_000  # About two seconds of tracing.
+_MAX_STEPS_FOR_ONE_GRAPH = 100_000
 MAX_INLINE_DEPTH = 24
 _FRAMES_PER_GRADIENT = 6
 _MAX_UNMERGED = 4
@@ -367,7 +368,8 @@ class Executor:
 
     def _run_instruction(self) -> list[Path]:
         self.step_count += 1
-        if self.step_count > MAX_STEPS or self.g.node_count > MAX_NODES:
+        most_steps = _MAX_STEPS_FOR_ONE_GRAPH if self.needs_one_graph or self.gradient_orders else MAX_STEPS
+        if self.step_count > most_steps or self.g.node_count > MAX_NODES:
             raise BreakGraphError(Reason.LIMIT, "the graph is too large")
         self.flows[self.flow].add(self.path.position)
         steps = self.flow.instructions[self.path.position].steps

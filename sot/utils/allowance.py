@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-SECONDS = 2.0
+SECONDS = 4.0
 
 
 class Allowance:

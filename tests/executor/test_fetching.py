@@ -199,6 +199,19 @@ def test_list_methods_on_run_time_values(source, length):
     check_calls(function, [(ramp(length).tolist(), x) for x in (-1.0, 6.0, np.nan)])
 
 
+def test_numbers_of_every_kind_are_stored():
+    def record(x, box, index):
+        log = []
+        for value in x:
+            for each in (value, np.float32(value), value * 1j, float(value), int(value), value > 0, bool(value), 2**70):
+                log.append(each)
+                box[0].mass = each
+            log[index] = value
+        return log
+
+    check_calls(record, [(ramp(30), bodies(), index) for index in (0, -2, 9)], breaks=None)
+
+
 def test_slices_of_lists_are_assigned():
     def splice(short, long, x):
         short[1:] = [x, x + 1]

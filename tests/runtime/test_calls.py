@@ -267,7 +267,7 @@ def test_a_recursive_function_that_stays_in_python_sees_its_name_rebound(monkeyp
 
 
 def test_compiling_pauses_while_its_allowance_is_spent(monkeypatch):
-    clock = types.SimpleNamespace(now=0.0, monotonic=lambda: clock.now, thread_time=itertools.count(0, 5).__next__)
+    clock = types.SimpleNamespace(now=0.0, monotonic=lambda: clock.now, thread_time=itertools.count(0, 7).__next__)
     monkeypatch.setattr(sot.utils.allowance, "time", clock)
 
     def relax(x, tick):
