@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 INLINED = (
     np.angle, np.atleast_3d, np.cov, np.gradient, np.indices, np.iscomplexobj, np.isrealobj, np.ix_, np.ptp, np.resize,
     np.sinc, np.take_along_axis, np.trapezoid, np.tri,
-    np.linalg.matmul, np.linalg.matrix_power, np.linalg.multi_dot,
+    np.linalg.matmul, np.linalg.multi_dot,
 )  # fmt: skip
 
 

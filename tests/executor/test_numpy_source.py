@@ -15,7 +15,7 @@ FORMS = [
     "np.angle(a + 1j), np.sinc(a * x), np.iscomplexobj(a), np.isrealobj(x)",
     "np.linalg.matmul(a, a.T), np.ptp(a), np.ptp(a, axis=1)",
     "np.cov(a), np.cov(a[0], a[1])",
-    "np.linalg.matrix_power(a[:3, :3], 3), np.linalg.multi_dot([a, a.T, a[:, 0]])",
+    "np.linalg.multi_dot([a, a.T, a[:, 0]])",
     "a[np.ix_([0, 2], [1, 1])], np.take_along_axis(a, a.argmax(1)[:, None], 1)",
     "np.indices(a.shape), np.tri(len(a)), np.resize(a, 7), np.atleast_3d(a)",
     "np.result_type(a, x, np.int8), np.array(a, copy=True), np.array(a, copy=None), np.asarray(a, order='C')",
