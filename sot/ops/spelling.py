@@ -50,7 +50,7 @@ def function_source(thing: Any) -> str:
     for home in _HOMES:
         module: ModuleType | None = sys.modules.get(home)
         if module and vars(module).get(name) is thing:
-            NAMESPACE.setdefault("scipy", sys.modules.get("scipy"))
+            NAMESPACE["scipy"] = sys.modules.get("scipy")  # It may have been imported since the last time.
             return f"{home.replace('numpy', 'np')}.{name}"
     if owner := getattr(thing, "__objclass__", None):
         return f"{function_source(owner)}.{name}"

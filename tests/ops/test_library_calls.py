@@ -6,6 +6,7 @@ from harness import check_calls, ramp
 from programs import SUMS, check_lines, library_calls, program
 
 from sot.ops.purity import behaviour_of
+from sot.ops.spelling import NAMESPACE
 
 CALLS = [(ramp(n, n) + 30 * np.eye(n), np.arange(n)[::-1] // 2) for n in (4, 6, 5)]
 
@@ -169,3 +170,9 @@ def test_functions_with_hidden_effects_are_unknown():
     functions = [np.save, np.seterr, np.random.set_state, np.ndarray.resize, np.ndarray.setflags, np.ndarray.byteswap]
     functions += [np.ndarray.tofile, operator.call, operator.delitem, scipy_linalg.clarkson_woodruff_transform]
     assert [each for each in functions if behaviour_of(each)] == []
+
+
+def test_scipy_may_be_imported_after_the_first_translation(monkeypatch):
+    special = pytest.importorskip("scipy.special")
+    monkeypatch.setitem(NAMESPACE, "scipy", None)
+    check_calls(lambda x: x * special.gamma(2.5), [(ramp(5),)], ulps=4)
