@@ -10,7 +10,7 @@ from harness import check, check_calls, counting, ramp
 
 import sot
 from sot import utils
-from sot.backends.llvm import engine, vectorising
+from sot.backends.llvm import engine, tasks, vectorising
 from sot.ir.graph import nodes
 from sot.ops.primitives import Store
 
@@ -283,3 +283,32 @@ def test_loops_that_start_over_get_past_a_periodic_signal(function, length, step
         signal.signal(signal.SIGVTALRM, previous)
     assert (out == 2).all() and growth.native_runs and not growth.internal_errors
     assert growth.translations > 2  # The entry, the place after the first signal, and the loop as it was written.
+
+
+def test_a_temporary_of_unrelated_length_is_not_made_for_all_iterations_at_once():
+    def unrelated(out, a, x):
+        for j in range(len(out)):
+            weights = np.exp(x * a[0, j])
+            out[j] = weights @ x + weights.max() + a[:, j] @ a[:, j]
+
+    def related(out, a, x):
+        for j in range(len(out)):
+            a[:, j] += x * out[j]
+            out[j] = 0
+
+    def is_vectorised_for_any_size(function, length):
+        for more in (0, 1):
+            graph = graph_of(function, np.ones(40 + more), np.ones((50 + more, 40 + more)), np.ones(length + more))
+        done = []
+        vectorising.vectorise_loops(graph, done)
+        return bool(done)
+
+    assert not is_vectorised_for_any_size(unrelated, 5)
+    assert is_vectorised_for_any_size(related, 50)
+
+
+def test_a_task_whose_arrays_have_grown_too_large_to_copy_is_given_up(monkeypatch):
+    monkeypatch.setattr(tasks, "_MOST_SAVED", 50_000)
+    calls = [(ramp(length), np.linspace(-2, 1, length)) for length in (5000, 5001, 20_000)]
+    assert check_calls(escape_times, calls[:2], backends=["llvm"]).translations == 2
+    assert check_calls(escape_times, calls, backends=["llvm"]).translations > 2

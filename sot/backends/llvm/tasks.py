@@ -173,6 +173,7 @@ def as_task(
             copies.append(words(code, ["i64 0"] * 2))
             continue
         bytes_needed = frame.size(each.copy_type.size * each.copy_type.dtype.itemsize)
+        code.leave_if(code.compare("sgt", bytes_needed, _MOST_SAVED), frame.exit_label(beginning))  # Sizes may grow.
         holders.append(code.call("ptr", "sot_allocate", RUN, f"i64 {bytes_needed}", "i64 0"))
         code.leave_if(code.value(f"icmp eq ptr {holders[-1]}, null"), frame.exit_label(beginning))
         copies.append(code.offset(holders[-1], OFFSETS["holder.elements"]))

@@ -108,6 +108,8 @@ class _Vectoriser:
         self.made: Region = []
         self.vectors: dict[Value, Value] = {}
         self.walked: list[ArrayType] = []  # The views of memory that the index moves through.
+        self.stretched: list[Size] = []  # The axes that vectors have gained by broadcasting.
+        self.equal_to_zero = {size for size, relation in graph.preconditions if relation == "=="} | {0}
 
     def _varies(self, operand: Operand) -> bool:
         return any(value is self.index.value or value in self.vectors for value in values_in(operand))
@@ -191,12 +193,19 @@ class _Vectoriser:
             case ((Map() | Convert()) as op, Value()):
                 narrows = isinstance(op, Map) and op.narrows
                 _require(not exits_midway(op) and (self.has_one_write or not narrows))
+                self._note_stretching(node, shape_of(result))
                 is_scalar = isinstance(op, Map) and not is_array(result)
                 operands = [self._operand(each, len(shape_of(result))) for each in node.operands]
                 return self._new(_as_array_op(op) if is_scalar and isinstance(op, Map) else op, operands, result)
             case _:
                 raise _Unfit
         return None
+
+    def _note_stretching(self, node: Node, shape: tuple[Size, ...]) -> None:
+        varying = [shape_of(each) for each in node.operands if self._varies(each)]
+        for axis in range(-len(shape), 0):
+            if all(len(each) < -axis or each[axis] == 1 for each in varying):
+                self.stretched.append(shape[axis])
 
     def take_made(self) -> Region:
         made = [*self.made, *self.g.block.nodes]
@@ -261,6 +270,9 @@ class _Vectoriser:
         widest = [kind for kind in self.walked if kind.rank == rank]
         largest = max((sizes.estimate(kind.size) for kind in widest), default=-1)
         is_bounded = all(sizes.estimate(each.array.size) <= largest for each in self.vectors.values())
+        for size in self.stretched:  # Later calls may have other proportions.
+            gaps = (gap for kind in widest for other in kind.shape[1:] for gap in (size - other, other - size))
+            is_bounded &= isinstance(size, int) or not self.equal_to_zero.isdisjoint(gaps)
         return is_bounded and all(abs(sizes.estimate(kind.strides[0])) == kind.dtype.itemsize for kind in widest)
 
 
