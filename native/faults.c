@@ -110,20 +110,50 @@ static int64_t report(Run *run, const void *details)
     if (!(kinds &= policy) || policy & FAULTS_RAISE || !finding->arguments)
         return kinds != 0;
     Watch previous = sot_watch(NULL, NULL);
-    PyObject *done = PyObject_CallFunction(run->program->judge, "LiK", (long long)finding->site, kinds,
-                                           (unsigned long long)finding->arguments);
+    PyObject *found = PyObject_CallFunction(run->program->judge, "LiK", (long long)finding->site, kinds,
+                                            (unsigned long long)finding->arguments);
     sot_restore_watch(previous);
-    if (!done)
+    if (found && !run->warnings)
+        run->warnings = Py_NewRef(found);
+    else if (!found || PyList_SetSlice(run->warnings, PY_SSIZE_T_MAX, PY_SSIZE_T_MAX, found) < 0)
         sot_raise_later(sot_take_error());
-    Py_XDECREF(done);
+    Py_XDECREF(found);
     return false;
+}
+
+void sot_issue_warnings(Run *run)
+{
+    if (!run->warnings)
+        return;
+    sot_take_gil(run);
+    Watch previous = sot_watch(NULL, NULL);
+    bool has_failed = false;
+    for (Py_ssize_t i = 0; !has_failed && i < PyList_GET_SIZE(run->warnings); i++) {
+        PyObject *done = PyObject_CallNoArgs(PyList_GET_ITEM(run->warnings, i));
+        if ((has_failed = !done))
+            sot_raise_later(sot_take_error());
+        Py_XDECREF(done);
+    }
+    sot_restore_watch(previous);
+    Py_CLEAR(run->warnings);
+}
+
+/* For work that is undone. Whatever is done again will warn again. */
+void sot_forget_warnings(Run *run)
+{
+    sot_take_gil(run);
+    Py_CLEAR(run->warnings);
+    memset(run->program->reported, 0, run->program->site_count * sizeof(Reported));
 }
 
 /* Has the judge issue a loop nest's warnings. True means: exit, because one of them raises. */
 int64_t sot_nest_fault(Run *run, int64_t site, int64_t kinds, const int64_t *arguments)
 {
     Finding finding = {site, kinds, arguments};
-    return kinds & FAULTS_RAISE || (unreported(sot_caller_of(run), &finding) && sot_ask_caller(run, report, &finding));
+    bool must_exit =
+        kinds & FAULTS_RAISE || (unreported(sot_caller_of(run), &finding) && sot_ask_caller(run, report, &finding));
+    sot_issue_warnings(run); /* Those of a task stay with its caller until it ends. */
+    return must_exit;
 }
 
 /* True means: exit, and let NumPy repeat the statement. */

@@ -174,6 +174,7 @@ static PyObject *construct(PyTypeObject *type, PyObject *args, PyObject *keyword
     self->judge = Py_NewRef(judge);
     self->register_count = register_count;
     self->taken = PyMem_Calloc(PyTuple_GET_SIZE(plans) + 1, sizeof *self->taken);
+    self->site_count = sites;
     self->reported = PyMem_Calloc(sites + 1, sizeof *self->reported);
     if (self->taken && self->reported)
         return (PyObject *)self;

@@ -56,6 +56,7 @@ typedef struct Run {
     PyObject *outcome;
     PyObject *views;    /* Weak references, by identity, to the views that Python has kept. */
     Py_ssize_t views_until_sweep;
+    PyObject *warnings; /* A list of calls that have yet to issue them, or NULL. */
     Task *task; /* Set if this run is one chunk of it. */
     bool is_leaving;
     bool is_misjudged; /* Its exit counts as a frequent one at once. */
@@ -94,7 +95,7 @@ static inline void sot_begin_run(Run *run, Program *program, PyObject **register
     run->program = program;
     run->registers = registers;
     run->released = NULL;
-    run->outcome = run->views = NULL;
+    run->outcome = run->views = run->warnings = NULL;
     run->task = NULL;
     run->is_leaving = run->is_misjudged = false;
     run->spare_count = 0;
@@ -122,7 +123,8 @@ struct Program {
     PyObject *judge;
     PyObject *on_frequent_exit;
     int64_t *taken;
-    Reported *reported;
+    Reported *reported; /* For each site. */
+    Py_ssize_t site_count;
     Py_ssize_t register_count;
     PyObject *on_loss; /* Told once runs keep saving less than `toll`, the cost of coming and going. */
     int64_t toll, balance;
@@ -169,6 +171,8 @@ int sot_fault_policy(int wanted);
 int64_t sot_take_faults(void);
 int64_t sot_scalar_fault(Run *run, int64_t site, int64_t kinds, int64_t muted);
 int64_t sot_nest_fault(Run *run, int64_t site, int64_t kinds, const int64_t *arguments);
+void sot_issue_warnings(Run *run);
+void sot_forget_warnings(Run *run);
 typedef void (*InnerLoop)(char **operands, const npy_intp *sizes, const npy_intp *steps, void *data);
 void sot_inner_loop(InnerLoop loop, void *data, char **operands, npy_intp *sizes, npy_intp *steps);
 

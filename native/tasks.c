@@ -111,5 +111,9 @@ int64_t sot_run_task(Run *run, TaskBody body, const int64_t *captured, int64_t c
         sot_spread_task(run, run_chunk, (const int64_t *)&task, count, grain, CHUNKS_FOR_EACH_THREAD, read_mail);
     bool is_hopeless = task.hears_signals && is_interrupted_again(&task);
     run->is_misjudged = task.is_abandoned && (!task.is_interrupted || is_hopeless);
+    if (task.is_abandoned)
+        sot_forget_warnings(run);
+    else
+        sot_issue_warnings(run);
     return task.is_abandoned;
 }

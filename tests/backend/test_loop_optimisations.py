@@ -2,6 +2,7 @@
 
 import math
 import signal
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -297,11 +298,11 @@ def test_a_temporary_of_unrelated_length_is_not_made_for_all_iterations_at_once(
             out[j] = 0
 
     def is_vectorised_for_any_size(function, length):
-        for more in (0, 1):
-            graph = graph_of(function, np.ones(40 + more), np.ones((50 + more, 40 + more)), np.ones(length + more))
-        done = []
-        vectorising.vectorise_loops(graph, done)
-        return bool(done)
+        calls = [(ramp(40 + more), ramp(50 + more, 40 + more), ramp(length + more) / 64) for more in (0, 1)]
+        with mock.patch.object(engine, "vectorise_loops", wraps=vectorising.vectorise_loops) as spy:
+            check_calls(function, calls, ulps=64, backends=["llvm"])
+        _, replaced = spy.call_args.args
+        return bool(replaced)
 
     assert not is_vectorised_for_any_size(unrelated, 5)
     assert is_vectorised_for_any_size(related, 50)
@@ -312,3 +313,18 @@ def test_a_task_whose_arrays_have_grown_too_large_to_copy_is_given_up(monkeypatc
     calls = [(ramp(length), np.linspace(-2, 1, length)) for length in (5000, 5001, 20_000)]
     assert check_calls(escape_times, calls[:2], backends=["llvm"]).translations == 2
     assert check_calls(escape_times, calls, backends=["llvm"]).translations > 2
+
+
+def test_iterations_after_an_error_do_not_warn():
+    def rows(out, a, picks):
+        for i in range(len(picks)):
+            out[i] = (1 / np.tanh(a[picks[i]])).sum()
+
+    a, picks = np.ones((2, 50_000)), np.zeros(400, int)
+    a[1], picks[190], picks[201] = 0, 9, 1
+    earlier = picks.copy()
+    earlier[100] = 1
+    with utils.ENV_NUM_THREADS.guard(2):
+        for each in (picks, earlier):
+            check(rows, np.zeros(400), a, each, ulps=64, backends=["llvm"])
+    assert task_count(rows, np.zeros(400), a, picks * 0) == 1

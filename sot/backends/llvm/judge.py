@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -37,6 +38,10 @@ def _element_at(address: int, dtype: Any) -> Any:
     return np.frombuffer((ctypes.c_char * dtype.itemsize).from_address(address), dtype)
 
 
+def _warn(fault: Fault, name: str, node: Node) -> None:
+    caller_at(node.location, node.muted)(warnings.warn, f"{_PHRASES[fault]} encountered in {name}", RuntimeWarning)
+
+
 @dataclass
 class Case:
     nest: Nest
@@ -45,17 +50,14 @@ class Case:
     precedents: Verdict = field(default_factory=dict)
     trials: int = 0
 
-    def judge(self, faults: Fault, arguments: int) -> None:
+    def judge(self, faults: Fault, arguments: int) -> list[Callable[[], None]]:
+        """Returns a call for each warning. The runtime makes them once the nest's work is sure to be kept."""
         self.trials += 1
         if self.trials <= _TRIALS or any(fault not in self.precedents for fault in faults):
             self.precedents = {key: value for key, value in self.precedents.items() if key not in faults} | self._try(
                 faults, arguments
             )
-        for fault in faults:
-            for name, node in self.precedents.get(fault, ()):
-                caller_at(node.location, node.muted)(
-                    warnings.warn, f"{_PHRASES[fault]} encountered in {name}", RuntimeWarning
-                )
+        return [partial(_warn, fault, name, node) for fault in faults for name, node in self.precedents.get(fault, ())]
 
     def _word(self, key: Any, arguments: int) -> int:
         return key if isinstance(key, int) else int(_element_at(arguments + self.layout.offsets[key], _WORD)[0])
@@ -145,7 +147,7 @@ class Judge:
         self.cases.append(case)
         return len(self.cases) - 1
 
-    def __call__(self, site: int, faults: int, arguments: int) -> None:
+    def __call__(self, site: int, faults: int, arguments: int) -> list[Callable[[], None]]:
         case = self.cases[site]
         assert case
-        case.judge(Fault(faults), arguments)
+        return case.judge(Fault(faults), arguments)
