@@ -217,6 +217,15 @@ class Fusion:
         else:
             del self._last_use[value]
 
+    def _is_ramp(self, value: Value) -> bool:
+        """Whether it leads to the positions of a roll. Rows load as vectors only while those are not stored."""
+        readers = self._readers[value]
+        if len(readers) != 1 or not isinstance(reader := readers[0], Node):
+            return False
+        if isinstance(reader.op, Gather):
+            return reader.op.is_ramp and reader.operands[0] is not value
+        return value.array.dtype.kind == "i" and is_array(reader.result) and self._is_ramp(reader.result)
+
     def _is_worthwhile(self, node: Node, homes: set[_Home]) -> bool:
         assert node.result
         place = self._places[node]
@@ -231,7 +240,7 @@ class Fusion:
                 return False
         size = sizes.estimate(node.result.array.size)
         visits = (sizes.estimate(sizes.product(iteration_shape(home.node))) for home in homes if home.is_repeated)
-        if cost and max(visits, default=0) > _OFTEN * (size + _OVERHEAD):
+        if cost and max(visits, default=0) > _OFTEN * (size + _OVERHEAD) and not self._is_ramp(node.result):
             return False
         repeats = len(homes) - 1 + any(home.is_repeated for home in homes)
         is_far = size * node.result.array.dtype.itemsize > _OUT_OF_CACHE
