@@ -13,7 +13,7 @@ from sot.autograd.sharing import Sharing, owner_of
 from sot.ir.graph import Jump, Loop, Node, Operand, Region, Value, is_array, nodes, statements
 from sot.ir.types import ObjectType
 from sot.ops import elementwise as ew
-from sot.ops.primitives import Call, Map, Unbox, dtype_of
+from sot.ops.primitives import Call, Map, dtype_of
 from sot.utils.errors import Reason
 
 
@@ -75,6 +75,11 @@ class Activity:
         self._useful = _closure(_names(outputs), back)
         self.names = self._varied & self._useful
         self.hazards = [each for each in hazards if each.read in self.names]
+        for hazard in self.hazards:
+            if any(each.node and library.viewed_by(each.node) for each in hazard):
+                write = next(iter(self.sharing.changes[hazard.written]))
+                detail = "an array is changed here that may share memory with the result of a library call"
+                raise GradientError(Reason.SHARED_MEMORY, detail, *write.location[:2])
         self.nodes = {node: None for node in nodes(region) if self._is_active(node)}
         for node in self.nodes:
             self._check(node)
@@ -110,9 +115,3 @@ class Activity:
         if self._varied.intersection(_names(node.operands[:1])):
             detail = f"{op.name} has a custom rule, and reads a differentiated value that is not among its arguments"
             raise GradientError(Reason.NO_DERIVATIVE, detail, *node.location[:2])
-
-    def refuse_hazards(self, only_library_views: bool = False) -> None:
-        for write, *names in self.hazards:
-            if not only_library_views or any(each.node and isinstance(each.node.op, Unbox) for each in names):
-                detail = "an array is changed here, and then read under another name that may share its memory"
-                raise GradientError(Reason.SHARED_MEMORY, detail, *write.location[:2])

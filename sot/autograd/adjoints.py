@@ -11,10 +11,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from sot.autograd import stencils
 from sot.autograd.emitter import Emitter, derivative_type, order_of
 from sot.autograd.sharing import owner_of
 from sot.autograd.tape import Tape
+from sot.ir import sizes
 from sot.ir.graph import Operand, Value, is_array
+from sot.ops import elementwise as ew
 from sot.ops.arguments import shape_of
 from sot.ops.casts import element_of
 from sot.ops.indexing import Span, load, window
@@ -30,6 +33,12 @@ class _Update:
     indices: tuple[Operand, ...] | None
     terms: list[Operand] = field(default_factory=list)
     taken: Operand | None = None  # If set, the terms replace what is there, of which this is a copy.
+
+    def cancel(self) -> None:
+        """To replace something by itself and more is to add the rest."""
+        if (index := next((index for index, each in enumerate(self.terms) if each is self.taken), None)) is not None:
+            self.terms.pop(index)
+            self.taken = None
 
 
 @dataclass
@@ -111,31 +120,56 @@ class Adjoints:
 
     def _apply(self, update: _Update, is_blank: bool) -> None:
         g, view, dtype = self._g, update.view, update.view.array.dtype
-        if update.taken is not None and len(update.terms) == 1 and update.terms[0] is update.taken:
-            return
         is_replaced = is_blank or update.taken is not None
         terms = update.terms if is_replaced else [self._read(view, update.indices), *update.terms]
         total = g.total(terms, dtype) if terms else 0.0
         if update.indices is None:
             g.assign(self._read(view, None), total)
         else:
-            g.emit(
-                Store(), [self._read(view, None), g.number(total, dtype), *map(self._tape.value, update.indices)], None
-            )
+            indices = map(self._tape.value, update.indices)
+            g.emit(Store(), [self._read(view, None), g.number(total, dtype), *indices], None)
+
+    def _merge_slices(self, owner: Value, updates: Sequence[_Update]) -> list[stencils.Part]:
+        """Takes over the terms that can be added in one pass."""
+        by_shape: defaultdict[Any, list[stencils.Shifted]] = defaultdict(list)
+        for update in updates:
+            if update.indices is None and (start := stencils.start_of(update.view, owner)):
+                by_shape[update.view.array.shape].append(stencils.Shifted(start, update.terms))
+        for shape, slices in by_shape.items():
+            for merge in (stencils.through_padding, stencils.by_overlap) if len(slices) > 1 else ():
+                if parts := merge(self._g, self._tape, slices, list(map(self._tape.size, shape))):
+                    return parts
+        return []
 
     def memory(self, view: Value) -> Value:
         """The cotangent so far, which the caller may change."""
         g, owner = self._g, owner_of(view)
         state, is_blank = self._arrays[owner], False
-        if not state.memory:
-            kind, whole = self._tape.kind(owner), state.updates.pop(owner, None)
-            state.memory = g.copy(g.total(whole.terms, kind.dtype), kind) if whole else g.allocate(kind, zeroed=True)
-            is_blank = not whole
+        whole = None if state.memory else state.updates.pop(owner, None)
         for update in state.updates.values():
+            update.cancel()
+        parts = self._merge_slices(owner, list(state.updates.values()))
+        updates = [each for each in state.updates.values() if each.terms or each.taken is not None]
+        if not state.memory:
+            kind, is_blank = self._tape.kind(owner), not whole
+            is_covered = (
+                not updates and sum(sizes.product(span.length for span in each.box) for each in parts) == kind.size
+            )
+            state.memory = (
+                g.copy(g.total(whole.terms, kind.dtype), kind) if whole else g.allocate(kind, zeroed=not is_covered)
+            )
+        for update in updates:
             self._apply(update, is_blank)
             is_blank = False
+        for box, terms in parts:
+            target = window(g, state.memory, box)
+            g.assign(target, g.total(terms if is_blank else [target, *terms], owner.array.dtype))
         state.updates = {}
         return self._read(view, None)
+
+    def only_clears(self, value: Value) -> bool:
+        """Whether nothing but a write of zeros is pending. That should wait for all that reads what it clears."""
+        return all(not each.terms for each in self._arrays[value].updates.values()) if is_array(value) else False
 
     def take(self, value: Value) -> Operand | None:
         """The complete cotangent of a value, which broadcasts to it. None stands for zero."""
@@ -170,6 +204,6 @@ class Adjoints:
             return self.take(owner)
         self.memory(view)
         found = self._read(view, place)
-        taken: Operand = g.copy(found, derivative_type(found)) if is_array(found) else found
+        taken: Operand = g.map(ew.POSITIVE, [found], view.array.dtype) if is_array(found) else found
         self._arrays[owner].updates[_key(view, place)] = _Update(view, place, taken=taken)
         return taken

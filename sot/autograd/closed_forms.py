@@ -40,7 +40,11 @@ def _is_active(argument: Any) -> bool:
     return isinstance(argument, Dual) and argument.is_active
 
 
-def _total(terms: Sequence[Any]) -> Any:
+def _change(argument: Any) -> Any:
+    return argument.d if _is_active(argument) else 0.0
+
+
+def total(terms: Sequence[Any]) -> Any:
     return reduce(operator.add, terms)
 
 
@@ -72,6 +76,11 @@ def _along_last(a: Any, axis: Any) -> Any:
     return a.reshape([sizes.product(a.shape)]) if axis is None else np.moveaxis(a, axis, -1)
 
 
+def _indices(a: Any) -> list[Any]:
+    """Along each axis, ready to broadcast."""
+    return [a.call(np.arange, size)[(..., *[None] * (a.ndim - 1 - axis))] for axis, size in enumerate(a.shape)]
+
+
 def _scanned(function: Any, a: Any) -> Any:
     return function(_c_ordered(a), axis=-1)
 
@@ -89,6 +98,65 @@ def nansum(y: Dual, a: Dual, axis: Any = None, *, keepdims: bool = False) -> Any
 @derivative(np.mean, np.ndarray.mean)
 def mean(y: Dual, a: Dual, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
     return _sum(a.d, _axes(a, axis), keepdims) / _count(a, _axes(a, axis))
+
+
+@derivative(np.average)
+def average(
+    y: Dual, a: Dual, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
+) -> Any:
+    axes = _axes(a, axis)
+    if weights is None:
+        return None if y.place == (1,) else mean(y, a, axis, keepdims=keepdims)
+    given = weights if isinstance(weights, Dual) else y.stacked(weights)
+    others = tuple(each for each in range(a.ndim) if each not in axes)
+    shares, changes = (each if given.ndim == a.ndim else np.expand_dims(each, others) for each in (given, given.d))
+    if y.place == (1,):
+        return _sum(changes, axes, keepdims)
+    moved = shares * a.d + changes * (a - _kept(y, axes, keepdims))
+    return _sum(moved, axes, keepdims) / _sum(shares, axes, keepdims)
+
+
+@derivative(np.sort)
+def sort(y: Dual, a: Dual, axis: Any = -1, kind: Any = None) -> Any:
+    values, tangents = (each if axis is not None else _along_last(each, None) for each in (a, a.d))
+    positions = _indices(values)
+    positions[axis or 0] = np.argsort(values, axis=axis or 0, kind="stable")
+    return tangents.gather(*positions)
+
+
+@derivative(np.median)
+def median(y: Dual, a: Dual, axis: Any = None) -> Any:
+    if isinstance(axis, tuple):
+        raise NotNative("the median along several axes")
+    ordered = np.moveaxis(sort(y, a, axis), axis or 0, 0)
+    return (ordered[(ordered.shape[0] - 1) // 2] + ordered[ordered.shape[0] // 2]) / 2
+
+
+@derivative(math.fsum)
+def fsum(y: Dual, a: Dual) -> Any:
+    return sum_(y, a, 0)
+
+
+@derivative(math.log)
+def log(y: Dual, x: Dual, base: Dual) -> Any:
+    return (x.d / x - y * base.d / base) / np.log(base)
+
+
+def normal(y: Dual, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+    """A draw moves with its parameters as it would if the stream's bits stayed the same."""
+    return _change(loc) + (y - loc) / scale * _change(scale)
+
+
+def uniform(y: Dual, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+    share = (y - low) / (high - low)
+    return (1 - share) * _change(low) + share * _change(high)
+
+
+def exponential(y: Dual, scale: Any = 1.0, size: Any = None) -> Any:
+    return normal(y, 0.0, scale)
+
+
+DRAWS: dict[str, Callable[..., Any]] = {"normal": normal, "uniform": uniform, "exponential": exponential}
 
 
 @derivative(np.nanmean)
@@ -146,7 +214,7 @@ def cumprod(y: Dual, a: Dual, axis: Any = None, dtype: Any = None) -> Any:
 
 
 def running_extreme(y: Dual, a: Dual) -> Any:
-    *rows, length = (y.call(np.arange, size)[(..., *[None] * (a.ndim - 1 - axis))] for axis, size in enumerate(a.shape))
+    *rows, length = _indices(a)
     latest = y.call(np.maximum.accumulate, _c_ordered(y.call(np.where, a == y, length, 0)), axis=-1)
     return _c_ordered(a.d)[(*rows, latest)]
 
@@ -165,8 +233,18 @@ def prod(y: Dual, a: Dual, axis: Any = None, dtype: Any = None, *, keepdims: boo
     before, after = (
         _scanned(np.cumprod, np.concatenate([ones, each], -1))[..., :-1] for each in (values, values[..., ::-1])
     )
-    total = np.sum(before * after[..., ::-1] * tangents, axis=-1)
-    return total.reshape(y.shape) if y.ndim else total
+    summed = np.sum(before * after[..., ::-1] * tangents, axis=-1)
+    return summed.reshape(y.shape) if y.ndim else summed
+
+
+@derivative(np.multiply.reduce)
+def multiply_reduce(y: Dual, a: Dual, axis: Any = 0, *, keepdims: bool = False) -> Any:
+    return prod(y, a, axis, keepdims=keepdims)
+
+
+@derivative(np.logaddexp.reduce)
+def logaddexp_reduce(y: Dual, a: Dual, axis: Any = 0, *, keepdims: bool = False) -> Any:
+    return logsumexp(y, a, axis, keepdims=keepdims)
 
 
 @derivative(np.linalg.norm)
@@ -185,14 +263,14 @@ def norm(y: Dual, x: Dual, ord: Any = None, axis: Any = None, keepdims: bool = F
 
 @derivative(np.clip, np.ndarray.clip)
 def clip(y: Dual, a: Dual, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
-    value, tangent = y.lifted(a), a.d if _is_active(a) else 0.0
+    value, tangent = y.lifted(a), _change(a)
     for function, limit in (
         (np.maximum, min if a_min is None else a_min),
         (np.minimum, max if a_max is None else a_max),
     ):
         if limit is not None:
             share = np.where(value == limit, 0.5, np.where(function(value, limit) == value, 1.0, 0.0))
-            tangent = share * tangent + ((1 - share) * limit.d if _is_active(limit) else 0.0)
+            tangent = share * tangent + (1 - share) * _change(limit)
             value = function(value, limit)
     return tangent
 
@@ -238,13 +316,13 @@ def interp(y: Dual, x: Any, xp: Dual, fp: Dual) -> Any:
     terms = [(1 - part) * fp.d[left] + part * fp.d[right]] if fp.is_active else []
     terms += [slope * x.d.reshape(point.shape)] if _is_active(x) else []
     terms += [-slope * ((1 - part) * xp.d[left] + part * xp.d[right])] if xp.is_active else []
-    return _total(terms).reshape(y.shape)
+    return total(terms).reshape(y.shape)
 
 
 def multilinear(function: Callable[..., Any], *factors: Any) -> Any:
     """The product rule."""
     moved = [index for index, each in enumerate(factors) if _is_active(each)]
-    return _total([function(*factors[:index], factors[index].d, *factors[index + 1 :]) for index in moved])
+    return total([function(*factors[:index], factors[index].d, *factors[index + 1 :]) for index in moved])
 
 
 def _contracted(labels: Sequence[Sequence[Any]], output: Sequence[Any], *factors: Any) -> Any:
@@ -304,7 +382,7 @@ def outer(y: Dual, a: Dual, b: Dual) -> Any:
     return multilinear(lambda left, right: _along_last(left, None)[:, None] * _along_last(right, None), a, b)
 
 
-def _matmul(a: Any, b: Any) -> Any:
+def matrix_product(a: Any, b: Any) -> Any:
     """Of any ranks."""
     if max(a.ndim, b.ndim) <= 2 or (min(a.ndim, b.ndim) >= 2 and max(a.ndim, b.ndim) == 3):
         return a @ b
@@ -315,7 +393,7 @@ def _matmul(a: Any, b: Any) -> Any:
 
 @derivative(np.matmul, operator.matmul)
 def matmul(y: Dual, a: Dual, b: Dual) -> Any:
-    return multilinear(_matmul, a, b)
+    return multilinear(matrix_product, a, b)
 
 
 @derivative(np.kron)
@@ -346,106 +424,6 @@ def convolve(y: Dual, a: Dual, v: Dual, mode: str = "full") -> Any:
 @derivative(np.correlate)
 def correlate(y: Dual, a: Dual, v: Dual, mode: str = "valid") -> Any:
     return multilinear(partial(_sliding, y, is_reversed=True), a, v)
-
-
-def _solved(a: Any, b: Any) -> Any:
-    is_native = a.ndim == 2 and b.ndim <= 2
-    return np.linalg.solve(a, b) if is_native else _matmul(np.linalg.inv(a), b)
-
-
-def _solution_change(y: Dual, a: Dual, b: Dual, seen: Callable[[Any], Any]) -> Any:
-    """`seen` gives the matrix that a solver takes its argument for."""
-    if b.ndim == 1 and a.ndim > 2:
-        raise NotNative("a stack of matrices and one vector")
-    terms = ([b.d] if b.is_active else []) + ([-_matmul(seen(a.d), y)] if a.is_active else [])
-    return _solved(seen(a), _total(terms))
-
-
-def _symmetric(a: Any, lower: bool = True) -> Any:
-    """From the one triangle that LAPACK reads."""
-    a = a if lower else a.mT
-    return np.tril(a) + np.tril(a, -1).mT
-
-
-@derivative(np.linalg.solve, "scipy.linalg.solve")
-def solve(y: Dual, a: Dual, b: Dual) -> Any:
-    return _solution_change(y, a, b, lambda matrix: matrix)
-
-
-@derivative("scipy.linalg.solve_triangular")
-def solve_triangular(
-    y: Dual, a: Dual, b: Dual, trans: Any = 0, lower: bool = False, *, check_finite: bool = True
-) -> Any:
-    triangle = np.tril if lower else np.triu
-    return _solution_change(y, a, b, lambda matrix: triangle(matrix) if trans in (0, "N") else triangle(matrix).mT)
-
-
-@derivative("scipy.linalg.cho_solve")
-def cho_solve(y: Dual, c_and_lower: Any, b: Dual, *, check_finite: bool = True) -> Any:
-    factor, lower = c_and_lower
-    if not isinstance(lower, bool):
-        raise NotNative("the triangle is not a constant")
-    value, change = (np.tril(each if lower else each.mT) for each in (factor, factor.d))
-    half = change @ value.mT
-    return solve(y, Dual.of(value @ value.mT, half + half.mT if factor.is_active else None), b)
-
-
-@derivative(np.linalg.inv, "scipy.linalg.inv")
-def inv(y: Dual, a: Dual) -> Any:
-    return -_matmul(_matmul(y, a.d), y)
-
-
-@derivative(np.linalg.slogdet)
-def slogdet(y: Dual, a: Dual) -> Any:
-    return None if y.place == (0,) else np.sum(np.linalg.inv(a).mT * a.d, axis=(-2, -1))
-
-
-@derivative(np.linalg.det, "scipy.linalg.det")
-def det(y: Dual, a: Dual) -> Any:
-    return y * slogdet(y, a)
-
-
-@derivative(np.linalg.cholesky)
-def cholesky(y: Dual, a: Dual, *, upper: bool = False) -> Any:
-    factor = y.mT if upper else y
-    inverse = np.linalg.inv(factor)
-    inner = _matmul(_matmul(inverse, _symmetric(a.d, not upper)), inverse.mT)
-    change = _matmul(factor, 0.5 * (np.tril(inner) + np.tril(inner, -1)))
-    return change.mT if upper else change
-
-
-@derivative("scipy.linalg.cholesky")
-def scipy_cholesky(y: Dual, a: Dual, lower: bool = False, *, check_finite: bool = True) -> Any:
-    return cholesky(y, a, upper=not lower)
-
-
-@derivative(np.linalg.eigvalsh)
-def eigvalsh(y: Dual, a: Dual, UPLO: Any = "L") -> Any:
-    vectors = np.linalg.eigh(a, UPLO)[1]
-    return np.sum(vectors * _matmul(_symmetric(a.d, UPLO.upper() == "L"), vectors), axis=-2)
-
-
-@derivative(np.linalg.eigh)
-def eigh(y: Dual, a: Dual, UPLO: Any = "L") -> Any:
-    if y.place == (0,):
-        return eigvalsh(y, a, UPLO)
-    values = np.linalg.eigh(a, UPLO)[0]
-    inner = _matmul(y.mT, _matmul(_symmetric(a.d, UPLO.upper() == "L"), y))
-    is_own = y.call(np.eye, a.shape[-1], dtype=bool)
-    gaps = np.where(is_own, 1.0, values[..., None, :] - values[..., None])
-    return _matmul(y, y.times(inner, np.where(is_own, 0.0, 1 / gaps)))
-
-
-@derivative(np.linalg.matrix_power)
-def matrix_power(y: Dual, a: Dual, n: Any) -> Any:
-    if not isinstance(n, int) or n < 0:
-        raise NotNative("the power is negative, or not a constant")
-    if n < 2:
-        return a.d * n
-    half: Any = np.linalg.matrix_power(a, n // 2)
-    root = Dual.of(half, matrix_power(y, a, n // 2))
-    square = matmul(y, root, root)
-    return matmul(y, Dual.of(_matmul(half, half), square), a) if n % 2 else square
 
 
 @derivative("scipy.special.logsumexp")

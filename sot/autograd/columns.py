@@ -17,12 +17,50 @@ from sot.autograd.variables import Variable
 from sot.ir import sizes
 from sot.ir.graph import Compare, Loop, Operand, Region, Statement, Value
 from sot.ir.sizes import Size, Symbol
-from sot.ir.types import BOOL, INT, SCALAR_TYPES, ArrayType, Type
+from sot.ir.types import BOOL, INT, SCALAR_TYPES, ArrayType, DType, Type
 from sot.ops.indexing import Span, load, window
 from sot.ops.primitives import Convert, Store, dtype_of
 from sot.passes.editing import splice
 
 _FIRST_CAPACITY = 512  # elements
+
+
+def _vector(dtype: DType, name: str) -> Variable:
+    return Variable(ArrayType.dense(dtype, [Symbol(Value(INT)).expr]), name)
+
+
+def _reserve(g: Emitter, vector: Variable, needed: Size) -> None:
+    old = vector.get(g)
+
+    def grow() -> None:
+        larger = g.allocate(ArrayType.dense(old.array.dtype, [2 * needed]))
+        g.assign(window(g, larger, [Span(0, old.array.size)]), old)
+        vector.set(g, larger)
+
+    g.either(g.value(Compare(">="), [old.array.size, needed], BOOL), lambda: None, grow)
+
+
+class Stack:
+    """A vector that grows at its end."""
+
+    def __init__(self, dtype: DType, name: str) -> None:
+        self._dtype, self.elements, self._top = dtype, _vector(dtype, name), Variable(INT, "top")
+
+    def clear(self, g: Emitter, length: Size = 0) -> None:
+        """The caller fills the first elements."""
+        self.elements.set(g, g.allocate(ArrayType.dense(self._dtype, [length + _FIRST_CAPACITY])))
+        self._top.set(g, length)
+
+    def part(self, g: Emitter, start: Size, kind: ArrayType) -> Value:
+        return g.laid_over(window(g, self.elements.get(g), [Span(start, kind.size)]), kind)
+
+    def push(self, g: Emitter, operand: Operand, kind: ArrayType) -> Size:
+        """Returns where the elements start."""
+        start: Size = self._top.get(g)
+        self._top.set(g, start + kind.size)
+        _reserve(g, self.elements, start + kind.size)
+        g.assign(self.part(g, start, kind), g.converted(operand, self._dtype))
+        return start
 
 
 @dataclass(eq=False)
@@ -52,8 +90,7 @@ class Columns:
     ) -> Slot:
         if not loops:
             return Slot(kind, loops, sources, Variable(kind, name, self._survey.is_outer))
-        column = ArrayType.dense(dtype_of(Value(kind)), [Symbol(Value(INT)).expr])
-        return Slot(kind, loops, sources, Variable(column, f"{name}_tape".lstrip("_")))
+        return Slot(kind, loops, sources, _vector(dtype_of(Value(kind)), f"{name}_tape".lstrip("_")))
 
     def add(
         self, kind: Type, sources: list[tuple[Statement, Callable[[], Operand]]], loops: Loops, name: str = ""
@@ -106,17 +143,6 @@ class Columns:
         g.emit(Convert(dtype_of(like), dtype_of(like)), [element], like)
         return like.operand
 
-    def _reserve(self, slot: Slot, needed: Size) -> None:
-        g = self._g
-        column = slot.variable.get(g)
-
-        def grow() -> None:
-            larger = g.allocate(ArrayType.dense(column.array.dtype, [2 * needed]))
-            g.assign(window(g, larger, [Span(0, column.array.size)]), column)
-            slot.variable.set(g, larger)
-
-        g.either(g.value(Compare(">="), [column.array.size, needed], BOOL), lambda: None, grow)
-
     def _is_sized_ahead(self, slot: Slot) -> bool:
         return not slot.top and self.has_fixed_rows(slot.loops)
 
@@ -130,7 +156,7 @@ class Columns:
             self._write(slot.offsets, offset)
             slot.top.set(g, offset + slot.size)
         if not self._is_sized_ahead(slot):
-            self._reserve(slot, offset + slot.size)
+            _reserve(g, slot.variable, offset + slot.size)
         column = slot.variable.get(g)
         if isinstance(slot.kind, ArrayType):
             g.assign(g.laid_over(window(g, column, [Span(offset, slot.size)]), slot.kind), operand)

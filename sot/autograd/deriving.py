@@ -7,11 +7,12 @@ from functools import partial
 from typing import Any
 
 from sot import native
-from sot.autograd import api, effects, library
+from sot.autograd import api, effects
 from sot.autograd.calling import Mode, Request
 from sot.autograd.emitter import Emitter, dense_like
 from sot.autograd.errors import bad_type, bad_value
 from sot.autograd.forward import push_forward
+from sot.autograd.lists import mirror_lists
 from sot.autograd.markers import strip_markers
 from sot.autograd.regions import append_blocks, as_region, clean, definitions, redirect_exits, with_geometry
 from sot.autograd.reverse import pull_back
@@ -19,6 +20,7 @@ from sot.autograd.rules import hoist_hooks
 from sot.autograd.subtraces import Exits, NeverReturns, apart, inline
 from sot.autograd.trees import TracedTrees, paired, require_shape, spelt
 from sot.autograd.variables import is_read, promote_variables
+from sot.autograd.writes import expand_writes
 from sot.executor import attributes, calls
 from sot.executor.executor import Executor, PathEnded
 from sot.executor.paths import contents_by_object, references
@@ -220,7 +222,8 @@ class Derivation:
                 trees.rebuilt(chosen, originals),
             )
         else:
-            library.expand_writes(g, region)
+            expand_writes(g, region)
+            mirror_lists(g, region, effects.reachable_heap(ex, heap, output)[1])
             hoist_hooks(region)
             if mode == "forward":
                 product = trees.rebuilt(result, self._own_results(push_forward(g, region, inputs, seeds), outputs))

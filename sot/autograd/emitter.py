@@ -31,7 +31,7 @@ from sot.ir.graph import (
 from sot.ir.sizes import Expr, Size, Symbol
 from sot.ir.types import DTYPES, INT, SCALAR_TYPES, ArrayType, DType, Type
 from sot.ops import elementwise as ew
-from sot.ops.arguments import is_constant, shape_of
+from sot.ops.arguments import is_constant, is_number, shape_of
 from sot.ops.casts import element_of
 from sot.ops.layout import iteration_order, stretch
 from sot.ops.movement import Gather, Scan, Scatter
@@ -64,6 +64,10 @@ def quiet(op: Op) -> Op:
     if isinstance(op, Convert) and op.wanted.kind in "fc":
         return replace(op, is_checked=True)
     return replace(op, may_warn=False) if isinstance(op, Scatter) else op
+
+
+def is_float(leaf: Any) -> bool:
+    return (is_array(leaf) or is_number(leaf)) and dtype_of(leaf).kind == "f"
 
 
 def order_of(kind: ArrayType) -> tuple[int, ...]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from sot.autograd import api, calling, closed_forms, matrices, rules
 from sot.autograd.deriving import Derivation
-from sot.autograd.emitter import dense_like
+from sot.autograd.emitter import dense_like, is_float
 from sot.autograd.errors import GradientError, bad_type
 from sot.autograd.markers import Detach
 from sot.autograd.trees import TracedTrees
@@ -123,7 +123,8 @@ def _settled(ex: Executor, output: Any, has_aux: Any = False) -> Any:
         leaf = ex.resolve(held)
         if not (is_array(leaf) or is_number(leaf)) or dtype_of(leaf).kind == "c":
             found = "a complex value" if is_array(leaf) or is_number(leaf) else attributes.describe(ex, leaf)
-            raise bad_type(f"the function returns {found}, and only real numbers and arrays can be differentiated")
+            refusal = raises if isinstance(held, Union) else bad_type  # That path may never be taken.
+            raise refusal(f"the function returns {found}, and only real numbers and arrays can be differentiated")
         dtype = dtype_of(leaf) if dtype_of(leaf).kind == "f" else DTYPES["d"]
         if not isinstance(held, Union):
             return leaf if dtype == dtype_of(leaf) else cast(ex.g, leaf, dtype)
@@ -139,6 +140,6 @@ def _register_hook(ex: Executor, x: Any, hook: Any) -> Any:
     if not HANDLERS[callable](ex, hook):
         raise raises("a hook must be callable")
     for leaf in TracedTrees(ex).leaves(x) if _is_differentiated(ex) else ():
-        if isinstance(leaf, Value) and rules.is_float(leaf):
+        if isinstance(leaf, Value) and is_float(leaf):
             rules.register_hook(ex, leaf, hook)
     return x

@@ -11,20 +11,17 @@ from typing import Any
 import numpy as np
 
 from sot.autograd import closed_forms, partials
+from sot.autograd import factorisations as _factorisations  # noqa: F401 - it adds rules.
 from sot.autograd.emitter import Emitter
 from sot.autograd.errors import no_derivative
 from sot.autograd.movers import MOVERS, moved
 from sot.autograd.terms import Dual, Term
-from sot.ir.graph import Node, Operand, Region, is_array, nodes, type_of
+from sot.ir.graph import Node, Operand, is_array, type_of
 from sot.ir.sizes import Expr
 from sot.ir.types import ArrayType, ObjectType
-from sot.ops import elementwise as ew
-from sot.ops.arguments import shape_of
-from sot.ops.idioms import rows_and_columns
-from sot.ops.primitives import Call, Slot, Unbox, array_operand, dtype_of
+from sot.ops.primitives import Call, Slot, Unbox, array_operand
 from sot.ops.registry import NotNative
 from sot.ops.ufuncs import OPERATORS
-from sot.passes.editing import splice
 from sot.utils.errors import BreakGraphError
 
 _SHAPE_ONLY = (np.zeros_like, np.ones_like, np.empty_like, np.full_like)
@@ -32,7 +29,7 @@ _STEPWISE = (np.round, np.around, np.ndarray.round, np.fix, round)
 _MAY_BE_VIEWS = (np.diag, np.diagonal, np.ndarray.diagonal, np.einsum)
 _COPYING = (
     np.array, np.copy, np.resize, np.take, np.take_along_axis, np.delete, np.diagflat, np.tril, np.triu, np.repeat,
-    np.tile, np.roll, np.block, np.pad, np.insert, np.append, np.dstack, np.sort,
+    np.tile, np.roll, np.block, np.pad, np.insert, np.append, np.dstack,
 )  # fmt: skip
 
 
@@ -50,6 +47,10 @@ def _entry(table: dict[Any, Any], function: Any) -> Any:
 
 def has_closed_form(function: Any) -> bool:
     return _entry(closed_forms.RULES, function) is not None
+
+
+def has_rule(function: Any) -> bool:
+    return has_closed_form(function) or _entry(MOVERS, function) is not None or bool(partials.row_of(function))
 
 
 def call_behind(unbox: Node) -> tuple[Node | None, tuple[Any, ...]]:
@@ -80,10 +81,10 @@ def viewed_by(node: Node) -> Sequence[Operand]:
     return () if is_new or is_selection else call.operands
 
 
-def _filled(template: Any, fill: Callable[[int], Any]) -> Any:
+def filled(template: Any, fill: Callable[[int], Any]) -> Any:
     if isinstance(template, Slot):
         return fill(template.position)
-    return type(template)(_filled(each, fill) for each in template) if type(template) in (tuple, list) else template
+    return type(template)(filled(each, fill) for each in template) if type(template) in (tuple, list) else template
 
 
 def _elementwise(function: Any, result: Dual, arguments: Sequence[Any]) -> Any:
@@ -94,19 +95,10 @@ def _elementwise(function: Any, result: Dual, arguments: Sequence[Any]) -> Any:
     return result.wrap(g.total([0.0 if part is None else part for part in parts], dtype))
 
 
-def _sorted(result: Dual, a: Dual, axis: Any = -1, kind: Any = None) -> Any:
-    values, tangents = (each if axis is not None else each.reshape(result.shape) for each in (a, a.d))
-    axis = (axis or 0) % values.ndim
-    ranges = [
-        result.call(np.arange, size)[(..., *[None] * (values.ndim - 1 - each))]
-        for each, size in enumerate(values.shape)
-    ]
-    ranges[axis] = np.argsort(values, axis=axis, kind="stable")
-    return tangents.gather(*ranges)
-
-
 def _tangent(g: Emitter, call: Node, op: Call, result: Dual, dual: Callable[[Operand], Dual]) -> Any:
     function = OPERATORS[op.function].function if op.function in OPERATORS else op.function
+    if any(isinstance(type_of(each), ObjectType) for each in call.operands[op.is_ordered :]):
+        raise NotNative("an argument is an object")
     if holders := _entry(MOVERS, function):
         duals = [dual(each) for each in call.operands]
         parts = (
@@ -119,12 +111,16 @@ def _tangent(g: Emitter, call: Node, op: Call, result: Dual, dual: Callable[[Ope
 
     def argument(index: int) -> Any:
         operand = call.operands[index]
+        if isinstance(type_of(operand), ObjectType):
+            return None
         return dual(operand).operand if isinstance(operand, Expr) else dual(operand)
 
-    args, keywords = _filled((op.arguments, op.keywords), argument)
-    rule = _sorted if function is np.sort else _entry(closed_forms.RULES, function)
+    args, keywords = filled((op.arguments, op.keywords), argument)
+    rule = _entry(closed_forms.RULES, function)
+    if op.is_ordered:
+        rule, args = closed_forms.DRAWS.get(name_of(op)), args[bool(args) and args[0] is None :]  # Without the stream.
     if rule is None:
-        if keywords or not partials.row_of(function):
+        if keywords or not (row := partials.row_of(function)) or len(row.formulas) != len(args):
             raise no_derivative(name_of(op), call.location)
         return _elementwise(function, result, args)
     try:
@@ -141,9 +137,8 @@ def _tangent(g: Emitter, call: Node, op: Call, result: Dual, dual: Callable[[Ope
 def linearise(g: Emitter, unbox: Node, dual: Callable[[Operand], Dual]) -> Operand:
     call, place = call_behind(unbox)
     assert unbox.result
-    if not (call and isinstance(call.op, Call)) or any(isinstance(type_of(each), ObjectType) for each in call.operands):
-        is_draw = call and call.op.has_effect
-        raise no_derivative("a random draw" if is_draw else "a list whose length is not fixed", unbox.location)
+    if not (call and isinstance(call.op, Call)) or any(type_of(each) == ObjectType(list) for each in call.operands):
+        raise no_derivative("this use of a list", unbox.location)
     result = dual(unbox.result)
     result.place = place
     try:
@@ -154,31 +149,3 @@ def linearise(g: Emitter, unbox: Node, dual: Callable[[Operand], Dual]) -> Opera
         raise no_derivative(f"this form of {name_of(call.op)}", call.location) from None
     found: Operand = tangent.operand if isinstance(tangent, Term) else 0.0
     return g.copy(found, result.kind)  # type: ignore[no-any-return]
-
-
-def _new_contents(g: Emitter, node: Node, op: Call) -> Operand:
-    target, given = array_operand(node), node.operands
-    if op.function is np.fill_diagonal and target.array.rank == 2 and len(op.arguments) == 2 and not op.keywords:
-        value = _filled(op.arguments[1], given.__getitem__)
-        if not isinstance(value, list | tuple) and not shape_of(value):
-            on_diagonal = g.map(ew.EQUAL, rows_and_columns(g, *target.array.shape), np.dtype(int), np.dtype(bool))
-            return g.map(ew.WHERE, [on_diagonal, value, target], target.array.dtype)
-    parts = given.__getitem__, given.__getitem__, lambda index: shape_of(given[index])
-    return moved(g, op, MOVERS[op.function], parts, target.array, keeps_constants=True)
-
-
-def expand_writes(g: Emitter, region: Region) -> None:
-    """Replaces the calls that move elements into an array of floats by assignments."""
-    changes: dict[Node, Region] = {}
-    for node in nodes(region):
-        op = node.op
-        if not (isinstance(op, Call) and op.written == (0,) and op.function in MOVERS and not node.result):
-            continue
-        if (
-            not any(isinstance(type_of(each), ObjectType) for each in node.operands)
-            and dtype_of(node.operands[0]).kind == "f"
-        ):
-            g.location = node.location
-            with g.into([]) as changes[node]:
-                g.assign(array_operand(node), _new_contents(g, node, op))
-    splice(region, changes)

@@ -13,6 +13,7 @@ from sot.autograd.terms import Dual
 from sot.ir.graph import Node, Operand
 from sot.ir.types import ObjectType
 from sot.ops import elementwise as ew
+from sot.ops.draws import Draw
 from sot.ops.linalg import Factorise
 from sot.ops.movement import Scan
 from sot.ops.primitives import MatrixProduct, Reduce, Unbox
@@ -33,6 +34,9 @@ def linearise(g: Emitter, node: Node, dual: Callable[[Operand], Dual]) -> Operan
     assert node.result
     if isinstance(op, Unbox):
         return library.linearise(g, node, dual)
+    if isinstance(op, Draw):
+        rule = closed_forms.DRAWS[op.sampler.distribution]
+        return rule(dual(node.result), *map(dual, op.parameters(node))).operand  # type: ignore[no-any-return]
     result, operands = dual(node.result), list(map(dual, node.operands))
     match op:
         case Reduce(function=ew.MAXIMUM | ew.MINIMUM):

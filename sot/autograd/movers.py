@@ -34,7 +34,7 @@ _GROUPS: list[tuple[Sequence[Any], tuple[int | str, ...]]] = [
             np.rot90, np.flip, np.fliplr, np.flipud, np.concatenate, np.stack, np.hstack, np.vstack, np.dstack,
             np.column_stack, np.block, np.fft.fftshift, np.fft.ifftshift, np.ndarray.reshape, np.ndarray.ravel,
             np.ndarray.flatten, np.ndarray.copy, np.ndarray.transpose, np.ndarray.swapaxes, np.ndarray.squeeze,
-            np.ndarray.take, np.ndarray.repeat, np.ndarray.compress,
+            np.ndarray.take, np.ndarray.repeat, np.ndarray.compress, np.ndarray.conj, np.ndarray.conjugate,
         ),
         (0,),
     ),

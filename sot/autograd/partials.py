@@ -28,6 +28,8 @@ def _applied(function: ew.Elementwise, *arguments: Any) -> Any:
 
 
 def _special(name: str, *arguments: Any) -> Any:
+    if "scipy.special" not in sys.modules:
+        raise no_derivative("without scipy.special, the gamma function", arguments[0].g.location)
     return getattr(sys.modules["scipy.special"], name)(*arguments)
 
 
@@ -125,17 +127,18 @@ _define("logit", lambda y, x: 1 / (x * (1 - x)))
 _define("ndtr", lambda y, x: np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi), tame=True)
 _define("log_ndtr", lambda y, x: np.exp(-0.5 * x * x - y) / math.sqrt(2 * math.pi))
 _define("ndtri", lambda y, x: np.exp(0.5 * y * y) * math.sqrt(2 * math.pi))
-_define("gammaln", lambda y, x: _special("psi", x))
+_define("gammaln lgamma", lambda y, x: _special("psi", x))
 _define("gamma", lambda y, x: y * _special("psi", x))
 _define("psi", lambda y, x: sys.modules["scipy.special._ufuncs"]._zeta(2.0, x))
 _define("_zeta", _UNKNOWN, lambda y, s, x: -s * sys.modules["scipy.special._ufuncs"]._zeta(s + 1, x))
+_define("betaln", *(lambda y, a, b, own=own: _special("psi", (a, b)[own]) - _special("psi", a + b) for own in (0, 1)))
 _define("xlogy", lambda y, a, b: np.log(b), lambda y, a, b: _applied(PRODUCT_OR_ZERO, a, 1 / b))
 
 _HOMES = ("numpy", "math", "scipy.special._ufuncs", Term.__module__)
 
 
 def row_of(function: Any) -> Row | None:
-    name = function.__name__
+    name = getattr(function, "__name__", "")
     is_known = any(getattr(sys.modules.get(home), name, None) is function for home in _HOMES)
     return TABLE.get(name) if is_known else None
 

@@ -15,6 +15,7 @@ from sot.autograd.emitter import Emitter, quiet, view_type
 from sot.autograd.markers import Outputs
 from sot.autograd.variables import absent
 from sot.ir import sizes
+from sot.ir.aliasing import root_of
 from sot.ir.builder import BasicBlock, Branch, Goto
 from sot.ir.graph import (
     ALL_FAULTS,
@@ -40,7 +41,7 @@ from sot.ir.graph import (
 )
 from sot.ir.sizes import Expr, Size, Symbol
 from sot.ir.structure import structure, successors
-from sot.ir.types import ArrayType
+from sot.ir.types import ArrayType, ScalarType
 from sot.passes.dead_code import remove_dead_code
 from sot.passes.editing import Substitution, defined_values, splice, used_values
 from sot.utils.digraphs import predecessors, reverse_postorder
@@ -77,6 +78,19 @@ def leaves_by_jump(region: Region, inside: Collection[Label] = ()) -> list[Jump]
     found = list(statements(region))
     own = {*inside, *(each.label for each in found if isinstance(each, Block | Loop))}
     return [each for each in found if isinstance(each, Jump) and each.label not in own]
+
+
+def passed_together(region: Region) -> dict[Value, list[Value]]:
+    """For each root and parameter, all that jumps connect it with."""
+    groups: dict[Value, list[Value]] = {}
+    for jump in (each for each in statements(region) if isinstance(each, Jump | Loop)):
+        for parameter, argument in zip(jump.label.parameters, jump.arguments, strict=True):
+            if isinstance(argument, Value) and not isinstance(argument.type, ScalarType):
+                own, other = (groups.setdefault(each, [each]) for each in (parameter, root_of(argument)))
+                if own is not other:
+                    own += other
+                    groups.update(dict.fromkeys(other, own))
+    return groups
 
 
 def _failures_as_checks(entry: BasicBlock, last: BasicBlock, g: Emitter) -> None:

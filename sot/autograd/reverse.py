@@ -13,6 +13,7 @@ from typing import Any
 from sot.autograd import linearised, transposes
 from sot.autograd.activity import Activity
 from sot.autograd.adjoints import Adjoints
+from sot.autograd.arenas import move_to_arenas
 from sot.autograd.emitter import Emitter, derivative_type, order_of
 from sot.autograd.markers import Custom, Hook, Outputs, Pullback
 from sot.autograd.regions import Renaming, close_scopes, copied_region, free_values, leaves_by_jump, redirect_exits
@@ -174,7 +175,7 @@ class Sweep:
             self._begin(shared)
             self.region(loop.body)
             self._end(shared)
-            for parameter in carried:
+            for parameter in sorted(carried, key=self.adjoints.only_clears):
                 self._passed_for(parameter).set(g, self.adjoints.take_own(parameter))
             for name, variable in totals.items():
                 self.adjoints.add(name, variable.get(g))
@@ -277,19 +278,27 @@ def pull_back(
     The region ends with `Outputs`, each of which has a seed or None. If it `is_linear` in its inputs, these need no
     values, and what depends on them is left out.
     """
-    close_scopes(region)
-    closing = region[-1]
+    closing, location = region[-1], g.location
     assert isinstance(closing, Node)
-    seeded = [(output, seed) for output, seed in zip(closing.operands, seeds, strict=True) if seed is not None]
-    activity = Activity(region, inputs, [output for output, _ in seeded], by_reference=False)
-    activity.refuse_hazards()
+
+    def seeded() -> list[tuple[Operand, Operand]]:
+        return [(output, seed) for output, seed in zip(closing.operands, seeds, strict=True) if seed is not None]
+
+    def analyse() -> Activity:
+        close_scopes(region)
+        return Activity(region, inputs, [output for output, _ in seeded()], by_reference=False)
+
+    activity = analyse()
+    if activity.hazards:
+        move_to_arenas(g, region, [name for hazard in activity.hazards for name in hazard])
+        activity = analyse()
     g.has_selections |= activity.has_selections and not is_linear
-    survey, location = Survey(region), g.location
+    survey = Survey(region)
 
     def sweep(advice: Advice) -> tuple[Tape, Region, list[Operand | None]]:
         run = Sweep(g, survey, activity, advice)
         with g.into([]) as backward:
-            for output, seed in seeded:
+            for output, seed in seeded():
                 if isinstance(output, Value) and output in activity:
                     run.adjoints.add(output, seed)
             run.region(region[:-1])
@@ -302,5 +311,5 @@ def pull_back(
     tape.columns.insert_saves(region)
     if is_linear:
         splice(region, {node: [] for node in nodes(region) if node is not closing and activity.is_varied(node)})
-    g.region.extend([*region[:-1], *backward])
+    g.region.extend([*region[:-1], *tape.prelude, *backward])
     return cotangents

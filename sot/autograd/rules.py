@@ -11,7 +11,7 @@ import numpy as np
 
 from sot.autograd import api, effects
 from sot.autograd.calling import GradientTranslator
-from sot.autograd.emitter import dense_like, derivative_type
+from sot.autograd.emitter import dense_like, derivative_type, is_float
 from sot.autograd.errors import GradientError, bad_type
 from sot.autograd.markers import Custom, Hook, Outputs, Pullback
 from sot.autograd.regions import as_region, definitions, free_values, leaves_by_jump, with_geometry
@@ -32,10 +32,6 @@ from sot.ops.arguments import is_number, shape_of
 from sot.ops.primitives import Call, Slot, Unbox, array_operand, dtype_of
 from sot.passes.editing import used_values
 from sot.utils.errors import Reason, unsupported
-
-
-def is_float(leaf: Any) -> bool:
-    return (is_array(leaf) or is_number(leaf)) and dtype_of(leaf).kind == "f"
 
 
 def _pullback(region: Region, cotangent: Value, given: Sequence[Operand | None], output: Value) -> Pullback:

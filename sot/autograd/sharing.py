@@ -23,37 +23,47 @@ def owner_of(value: Value) -> Value:
 
 
 class Hazard(NamedTuple):
-    write: Node
     written: Value
     read: Value
 
 
+_Links = dict[Value, frozenset[Value]]
+_NONE = frozenset[Value]()
+
+
+def _include(links: _Links, others: _Links) -> bool:
+    """Whether anything was new."""
+    grown = {name: links.get(name, _NONE) | own for name, own in others.items() if not own <= links.get(name, _NONE)}
+    links |= grown
+    return bool(grown)
+
+
 @dataclass
 class _State:
-    pairs: set[tuple[Value, Value]] = field(default_factory=set)  # Each both ways round.
-    stale: set[tuple[Value, Node, Value]] = field(default_factory=set)  # A name, and who changed it as what.
+    partners: _Links = field(default_factory=dict)  # The other names that each may share memory with.
+    stale: _Links = field(default_factory=dict)  # The other names under which each has been written.
 
     def copy(self) -> _State:
-        return _State(set(self.pairs), set(self.stale))
+        return _State(dict(self.partners), dict(self.stale))
 
-    def group(self, name: Value) -> set[Value]:
-        return {name, *(other for first, other in self.pairs if first is name)}
+    def include(self, other: _State) -> bool:
+        return _include(self.partners, other.partners) | _include(self.stale, other.stale)
 
     def rename(self, sources: dict[Value, list[Value]]) -> None:
         """Each key is defined anew, as any of the names listed for it."""
-        groups = {new: {other for old in olds for other in self.group(old)} for new, olds in sources.items()}
-        links = {(new, other) for new, group in groups.items() for other in group if other not in sources}
-        links |= {
-            (new, other)
-            for new in groups
-            for other in groups
-            if new is not other and groups[new].intersection(sources[other])
+        groups = {
+            new: _NONE.union(olds, *(self.partners.get(old, ()) for old in olds)) for new, olds in sources.items()
         }
-        inherited = {(new, *cause) for new, olds in sources.items() for name, *cause in self.stale if name in olds}
-        self.pairs = (
-            {pair for pair in self.pairs if sources.keys().isdisjoint(pair)} | links | {pair[::-1] for pair in links}
-        )
-        self.stale = {each for each in self.stale if each[0] not in sources} | inherited  # type: ignore[assignment]
+        stale = {new: _NONE.union(*(self.stale.get(old, ()) for old in olds)) for new, olds in sources.items()}
+        for new in sources:
+            self.stale.pop(new, None)
+            for other in self.partners.pop(new, _NONE).intersection(self.partners):
+                self.partners[other] -= {new}
+        for new, group in groups.items():
+            alike = (other for other, olds in sources.items() if other is not new and not group.isdisjoint(olds))
+            linked = group.difference(sources).union(alike)
+            _include(self.partners, {new: linked} | dict.fromkeys(linked, frozenset([new])))
+        _include(self.stale, stale)
 
 
 def _owners(operands: Iterable[Operand | None]) -> list[Value]:
@@ -68,27 +78,28 @@ class Sharing:
         self.changes: defaultdict[Value, dict[Node, None]] = defaultdict(dict)  # The writes that reach each name.
         self.hazards: dict[Hazard, None] = {}
         self._arrivals: defaultdict[Label, _State] = defaultdict(_State)
+        self._grown: set[Label] = set()
         self._region(region, _State())
 
     def _node(self, node: Node, state: _State) -> None:
-        if state.stale and not node.op.is_view:
-            read = _owners(node.operands)
-            self.hazards |= {Hazard(write, written, name): None for name, write, written in state.stale if name in read}
+        for name in _owners(node.operands) if state.stale and not node.op.is_view else ():
+            self.hazards |= {Hazard(written, name): None for written in state.stale.get(name, ())}
         for written in _owners(node.operands[index] for index in node.op.writes):
-            for name in state.group(written):
+            others = state.partners.get(written, _NONE)
+            _include(state.stale, dict.fromkeys(others, frozenset([written])))
+            for name in (written, *others):
                 self.changes[name][node] = None
-                state.stale |= {(name, node, written)} if name is not written else set()
         if is_array(node.result) and owner_of(node.result) is node.result:
             viewed = _owners(node.operands if node.op.is_view else self._viewed_by(node))
-            if viewed or state.pairs or state.stale:
+            if viewed or node.result in state.partners or node.result in state.stale:
                 state.rename({node.result: viewed})
 
     def _arrive(self, jump: Jump | Loop, state: _State) -> None:
         pairs = zip(jump.label.parameters, jump.arguments, strict=True)
         state = state.copy()
         state.rename({parameter: _owners([each]) for parameter, each in pairs if is_array(parameter)})
-        self._arrivals[jump.label].pairs |= state.pairs
-        self._arrivals[jump.label].stale |= state.stale
+        if self._arrivals[jump.label].include(state):
+            self._grown.add(jump.label)
 
     def _region(self, region: Region, state: _State) -> None:
         for statement in region:
@@ -104,8 +115,8 @@ class Sharing:
                     state = self._arrivals[label].copy()
                 case Loop(label=label):
                     self._arrive(statement, state)
-                    while True:
-                        state = self._arrivals[label].copy()
-                        self._region(statement.body, state.copy())
-                        if state == self._arrivals[label]:
-                            break
+                    self._grown.add(label)
+                    while label in self._grown:
+                        self._grown.remove(label)
+                        self._region(statement.body, self._arrivals[label].copy())
+                    state = self._arrivals[label].copy()

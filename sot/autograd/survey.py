@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from sot.autograd.regions import leaves_by_jump
 from sot.ir import sizes
-from sot.ir.graph import Block, If, Jump, Loop, Region, Statement, Value, statements, values_in
+from sot.ir.graph import Block, If, Jump, Loop, Node, Region, Statement, Value, statements, values_in
 from sot.ir.sizes import Size
 from sot.passes.editing import defined_values
 
@@ -65,6 +66,12 @@ class Survey:
         if definer is None or isinstance(definer, Loop):
             return definer.body if definer else self.region
         return self.places[definer].region[self.places[definer].offset + 1 :]
+
+    def later(self, writes: Iterable[Node], root: Value, reader: Statement) -> list[Node]:
+        """The writes to an array that may come after a reader."""
+        repeating = self.places[reader].loops[len(self.loops_of(root)) :][:1]
+        start = self.places[repeating[0] if repeating else reader].position
+        return [each for each in writes if self.places[each].position >= start]
 
     def is_outer(self, size: Size | Value) -> bool:
         return all(value not in self.definers for value in values_in(size))

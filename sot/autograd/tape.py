@@ -22,7 +22,7 @@ from sot.autograd.sharing import Sharing
 from sot.autograd.survey import Survey
 from sot.ir import sizes
 from sot.ir.aliasing import root_of
-from sot.ir.graph import Block, Compare, If, Loop, Node, Operand, Statement, Value, is_array, type_of
+from sot.ir.graph import Block, Compare, If, Loop, Node, Operand, Region, Statement, Value, is_array, type_of, values_in
 from sot.ir.sizes import Expr, Size, Symbol
 from sot.ir.types import BOOL, INT, ArrayType, ObjectType, ScalarType, Type
 from sot.ops.indexing import load
@@ -80,6 +80,8 @@ class Tape:
         self._indices: dict[Value, Size] = {}
         self._ways: dict[tuple[Operand, Statement], _Way] = {}
         self._is_timely = False
+        self._undone_memory: set[Value] = set()
+        self.prelude: Region = []  # What goes before the backward pass.
         self._copied: defaultdict[Value, dict[Any, tuple[Statement, float]]] = defaultdict(dict)
 
     def value(self, operand: Operand) -> Any:
@@ -102,6 +104,20 @@ class Tape:
         self._known = self._known.new_child()
         yield
         self._known = self._known.parents
+
+    def blank(self, kind: ArrayType) -> Value:
+        """Zeros, of which the caller always overwrites the same part. So one array serves every iteration."""
+        used = (value for size in kind.shape for value in values_in(size))
+        is_fixed = all(
+            each.register is not None or (each in self._survey.definers and self._survey.is_global(each))
+            for each in used
+        )
+        with self._g.into(self.prelude if is_fixed else self._g.region):
+            return self._g.allocate(kind, zeroed=True)
+
+    def is_stable(self, array: Value) -> bool:
+        """Whether an array of the forward pass, or from the tape, never changes."""
+        return not self._changes.get(root_of(array)) and root_of(array) not in self._undone_memory
 
     def replay(self, view: Value, root: Value, memory: Value) -> Value:
         """The same view of another array."""
@@ -208,11 +224,7 @@ class Tape:
         return again if again and (again.cost < saved.cost or value in self._advice.recomputed) else saved
 
     def _later_changes(self, root: Value, reader: Statement) -> list[Node]:
-        """The writes that may come between a reader and the backward pass."""
-        survey = self._survey
-        repeating = survey.places[reader].loops[len(survey.loops_of(root)) :][:1]
-        start = survey.places[repeating[0] if repeating else reader].position
-        return [each for each in self._changes.get(root, ()) if survey.places[each].position >= start]
+        return self._survey.later(self._changes.get(root, ()), root, reader)
 
     def _changes_within(self, root: Value, statement: Statement) -> bool:
         return any(self._survey.contains(statement, each) for each in self._changes.get(root, ()))
@@ -290,6 +302,7 @@ class Tape:
             source = (lambda: root) if loops else (lambda: g.copy(root, kind))
             self._slots[key] = self.columns.add(kind, [(each, source) for each in ends], loops, root.name)
         found: Value = self._once(key, lambda: self.columns.read(self._slots[key], Value(self.kind(root)), self.size))
+        self._undone_memory.add(root_of(found))
         return found
 
     def is_undone(self, node: Node) -> bool:

@@ -126,7 +126,7 @@ class Dual(Term):
         self.place: tuple[Any, ...] = ()  # In the tuple that a call returned.
 
     @staticmethod
-    def of(value: Term, tangent: Term | None) -> Dual:
+    def of(value: Any, tangent: Term | None) -> Dual:
         return Dual(
             value.g, derivative_type(value.operand), lambda: value.operand, None if tangent is None else tangent.operand
         )

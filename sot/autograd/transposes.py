@@ -14,7 +14,7 @@ from sot.ir import sizes
 from sot.ir.graph import Node, Operand, Value, is_array
 from sot.ir.types import DTYPES, ArrayType
 from sot.ops import elementwise as ew
-from sot.ops import products
+from sot.ops import products, rearranging
 from sot.ops.arguments import shape_of
 from sot.ops.creation import count
 from sot.ops.idioms import with_rank
@@ -134,6 +134,8 @@ def transpose(sweep: Sweep, node: Node, cotangent: Operand) -> bool:
             add(first, cotangent)
         case Scan(function=ew.ADD):
             add(first, flip(g, g.value(op, [flip(g, full(), -1)], tape.kind(result)), -1))
+        case Gather() if (shift := rearranging.shift_of(node)) is not None:
+            add(first, rearranging.rotate(g, full(), op.axis, -tape.size(shift), result.array.order))
         case Gather():
             _gather(sweep, node, op, full())
         case Compress():

@@ -10,20 +10,20 @@ import numpy as np
 
 from sot.ir import sizes
 from sot.ir.builder import Builder
-from sot.ir.graph import Value
-from sot.ir.sizes import Size
+from sot.ir.graph import Node, Value
+from sot.ir.sizes import Expr, Size
 from sot.ir.types import DTYPES, ArrayType
 from sot.ops import numbers
 from sot.ops.arguments import as_axes, as_axis, as_size, as_sizes, is_integer, is_number, need_array, need_flag
 from sot.ops.casts import cast_for_store
 from sot.ops.creation import as_array, count, empty, new_type
-from sot.ops.elementwise import Elementwise
+from sot.ops.elementwise import ADD, Elementwise
 from sot.ops.idioms import flat, fortran_or_c, laid_out, slice_along, with_rank
 from sot.ops.indexing import Span, assign, whole, window
 from sot.ops.lanes import Lanes
 from sot.ops.layout import copy_order, stretch
 from sot.ops.movement import Gather
-from sot.ops.primitives import dtype_of
+from sot.ops.primitives import Map, array_operand, dtype_of, result_array
 from sot.ops.registry import NotNative, implements
 from sot.ops.selection import gather
 from sot.ops.shapes import expand_dims, flip, permute, reshape
@@ -114,9 +114,24 @@ def roll(g: Builder, a: Any, shift: Any, axis: Any = None) -> Value:
         raise NotNative("the shifts do not match the axes")
     _leave_slow_rows_to_numpy(kind, axes)
     for along, amount in zip(axes, shifts, strict=True):
-        span = Span(-_within_one_turn(g, amount, kind.shape[along]), kind.shape[along])
-        source = _read_beyond(g, source, along, span, "wrap", copy_order(kind, "K", kind.rank))
+        turn = _within_one_turn(g, amount, kind.shape[along])
+        source = rotate(g, source, along, turn, copy_order(kind, "K", kind.rank))
     return source
+
+
+def rotate(g: Builder, a: Value, axis: int, shift: Size, order: Sequence[int]) -> Value:
+    """The shift is at most one turn."""
+    return _read_beyond(g, a, axis, Span(-shift, a.array.shape[axis]), "wrap", order)
+
+
+def shift_of(node: Node) -> Size | None:
+    """None unless the gather is a rotation."""
+    positions = array_operand(node, 1).node
+    if not (positions and isinstance(positions.op, Map) and positions.op.function is _BOUNDARIES["wrap"].position):
+        return None
+    index, is_same_size = array_operand(positions).node, result_array(node).shape == array_operand(node).array.shape
+    start = index.operands[1] if index and isinstance(index.op, Map) and index.op.function is ADD else None
+    return -start if is_same_size and isinstance(start, int | Expr) else None
 
 
 @implements(np.tile)

@@ -158,7 +158,7 @@ class RecompileLimitBreak(LimitBreak):
 
 
 class GradientBreak(BreakGraphReasonBase):
-    """A [gradient](autograd.md) cannot be taken. This is an error, because CPython cannot take one either."""
+    """A [gradient](gradients.md) cannot be taken. This is an error, because CPython cannot take one either."""
 
     hint = "simplify the function that is differentiated"
 

@@ -277,7 +277,7 @@ ENV_PRIM_FORWARD = Setting[bool | None](
 ENV_PRIM_BACKWARD = Setting[bool | None](
     "SOT_PRIM_BACKWARD", BOOLEAN, None, "The same for gradients", shown_default="as SOT_PRIM_ALL"
 )
-ENV_PRIM_EAGER = Setting("SOT_PRIM_EAGER", BOOLEAN, False, "The same for gradients outside compiled code")
+ENV_PRIM_EAGER = Setting("SOT_PRIM_EAGER", BOOLEAN, False, "The same for gradients on the NumPy back end")
 ENV_PRIM_SKIP = Setting(
     "SOT_PRIM_SKIP",
     Format("names of composites, separated by commas", _composite_names),

@@ -289,3 +289,70 @@ def layouts(a, b):
     for _ in range(18):
         c = np.sin(c) + b
     return c, np.cumsum(a * a, axis=1)
+
+
+@program(values(5000), values(70, 80))
+def shifted_slices(x, a):
+    upwind = x[1:-1] * (x[1:-1] - x[:-2]) + np.sin(x[2:])
+    return (
+        rosenbrock(x) / 1e5,
+        upwind.mean(),
+        (np.diff(a, axis=0) * a[1:]).mean(),
+        (a[:, 2:] * a[:, :-2] * a[0, 2:]).mean(),
+    )
+
+
+@program(values(4, 5))
+def rolls(u):
+    for i in range(18):
+        u = u + 0.1 * u * (np.roll(u, 1, 0) - np.roll(u, i - 9, 1))
+    return u
+
+
+@program(values(4), values(4, seed=1))
+def writes_through_a_chosen_name(x, y):
+    larger = x if x.sum() > y.sum() else y
+    larger *= x[::-1]
+    larger[0] = y[1] * x[1]
+    return x * y, larger
+
+
+@program(values(20, 3))
+def carries_a_view(a):
+    previous = a[0]
+    for i in range(1, 20):
+        a[i - 1, 0] *= 0.9
+        a[i] = np.sin(a[i] * previous)
+        previous = a[i]
+    return a
+
+
+@program(values(3))
+def reads_a_broadcast_after_a_write(x):
+    rows = np.broadcast_to(x, (2, 3))
+    x *= x
+    return rows * rows
+
+
+@program(values(3), 0.9)
+def records_a_trajectory(u, k):
+    states, energies = [u], []
+    for _ in range(30):
+        u = np.sin(k * u) + 0.1 * states[-1]
+        states.append(u)
+        energies.append(u @ u)
+    return np.array(states)[::7], np.mean(energies), sum(energies) / len(states), np.concatenate(states)[5], energies[3]
+
+
+@program(0.5)
+def fills_lists(a):
+    xs, pairs = [0.0] * 80, []
+    for i in range(1, 80):
+        xs[i] = np.cos(xs[i - 1]) * a
+        pairs.append((i, xs[i]))
+    return xs[-1], np.array(pairs)
+
+
+@program(values(20, 3))
+def comprehensions(a):
+    return np.stack([row * np.array([np.cos(x * row[0]) for x in a[:, 0]]).sum() for row in a])

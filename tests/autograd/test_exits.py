@@ -89,20 +89,20 @@ def transforms(x):
     return np.fft.rfft(x).real.sum()
 
 
-def medians(x):
-    return np.median(x)
+def percentiles(x):
+    return np.percentile(x, 30)
 
 
 def draws(x):
-    return np.random.normal(x).sum()
+    return np.random.gamma(x).sum()
 
 
 def lists(x):
     return x.tolist()[0]
 
 
-def sorts(x):
-    x.sort()
+def partitions(x):
+    x.partition(2)
     return x[0]
 
 
@@ -125,10 +125,10 @@ REFUSED = [
     prints,
     prints_rarely,
     transforms,
-    medians,
+    percentiles,
     draws,
     lists,
-    sorts,
+    partitions,
     multiplies_at,
     overflows,
     writes_through_a_library_view,

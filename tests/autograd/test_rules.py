@@ -1,5 +1,6 @@
 """Every rule against differences, to second order. The op tables decide what has to be here."""
 
+import math
 import operator
 
 import numpy as np
@@ -31,10 +32,6 @@ def in_groups(items, size):
     )
 
 
-def in_domain(function, x):
-    return x + 1 if function.__name__ in ("arccosh", "acosh") else x
-
-
 @in_groups(UFUNCS + SPECIAL, 12)
 def test_ufuncs_on_arrays(group):
     cases = tuple((ufunc, ufunc.nin, int(ufunc is np.arccosh)) for ufunc in group)
@@ -42,7 +39,7 @@ def test_ufuncs_on_arrays(group):
     def every(x, y):
         return [ufunc(x + shift) if count == 1 else ufunc(x, y) for ufunc, count, shift in cases]
 
-    check(every, values(2, 3, high=0.9), values(3, seed=1))
+    check(every, values(2, 3, high=0.9), values(3, seed=1), backends=["llvm"])
 
 
 @in_groups(UFUNCS + MATH, 16)
@@ -55,7 +52,7 @@ def test_functions_of_numbers(group):
     def every(x, y):
         return [function(x + shift) if count == 1 else function(x, y) for function, count, shift in cases]
 
-    check(every, 0.7, np.float64(0.45))
+    check(every, 0.7, np.float64(0.45), backends=["llvm"])
 
 
 def test_every_op_with_a_real_result_has_a_row():
@@ -67,7 +64,7 @@ def test_every_op_with_a_real_result_has_a_row():
     assert len(real) > 60
     assert [each.__name__ for each in real if not partials.row_of(each)] == []
     tested = {each.__name__ for each in UFUNCS + SPECIAL + MATH}
-    assert set(partials.TABLE) - tested == {"where", "product_or_zero", "_zeta", "ldexp"}
+    assert set(partials.TABLE) - tested == {"where", "product_or_zero", "_zeta", "ldexp", "lgamma"}
 
 
 def test_operators():
@@ -90,7 +87,7 @@ def test_operators():
             abs(-x),
         ]
         on_numbers = [a + b, a - 1, a * b, a / b, a**b, a**2, a**3, 3**a, a % b, a // b, +a, max(a, b), min(a, b, 2)]
-        return on_arrays, on_numbers, np.where(x > y, x, a), np.ldexp(x, 3)
+        return on_arrays, on_numbers, np.where(x > y, x, a), np.ldexp(x, 3), math.lgamma(a)
 
     check(every, values(4), values(4, seed=1), 0.7, 0.45)
 
@@ -304,6 +301,37 @@ FORMS = {
         np.moveaxis(a[None], 0, 2),
         np.broadcast_to(v, (2, 3))[0],
     ),
+    "svd": lambda a, v: (
+        np.linalg.svdvals(a),
+        [each**2 for each in np.linalg.svd(a[:2], False)],
+        np.linalg.pinv(a[:2]),
+    ),
+    "symmetric solves": lambda a, v: (linalg.cho_solve(linalg.cho_factor(a), v), linalg.solve(a, v, assume_a="pos")),
+    "statistics": lambda a, v: (
+        np.median(a),
+        np.median(a[1:], 0),
+        np.cov(a),
+        np.bincount(INDEX, v),
+        a.conj(),
+        v.conjugate(),
+    ),
+    "reductions": lambda a, v: (
+        np.multiply.reduce(a),
+        np.logaddexp.reduce(a, 1),
+        math.fsum(v),
+        math.log(v[0], 2 + v[1]),
+    ),
+    "draws": lambda a, v: [
+        (
+            rng.normal(v[0], v[1]),
+            rng.uniform(v[0], 2 + v[1]),
+            rng.exponential(v[2], 2),
+            rng.normal(0, v[0], 5000).mean(),
+        )
+        for rng in [np.random.default_rng(0)]
+    ],
+    "out": lambda a, v: (np.dot(a, v, out=np.empty(3)), np.divide(a, v, out=a * a, where=MASK), operator.imatmul(a, a)),
+    "sort in place": written(np.ndarray.sort),
     "fill_diagonal": written(np.fill_diagonal, ...),
     "copyto": written(np.copyto, ...),
     "put": written(np.put, INDEX, ...),
@@ -319,7 +347,7 @@ ARGUMENTS = values(3, 3) + np.diag([2.0, 3, 4]), values(3, seed=1)
 @pytest.mark.parametrize("name", FORMS)
 def test_functions(name):
     with prim.prim_guard(eager=True):
-        check(FORMS[name], *ARGUMENTS, backends=["llvm"])
+        check(FORMS[name], *ARGUMENTS, backends=["numpy" if list(FORMS).index(name) % 4 else "llvm"])
 
 
 def names_in(function):
@@ -329,12 +357,14 @@ def names_in(function):
     return {*code.co_names, *nested, *cells}
 
 
+def form_with(composite):
+    return next(name for name, form in FORMS.items() if composite.rpartition(".")[2] in names_in(form))
+
+
 WHOLE = {switches.composite_name(each) for each in closed_forms.RULES if not isinstance(each, str)} - {None}
 
 
-@pytest.mark.parametrize(
-    "name", [name for name, form in FORMS.items() if names_in(form) & {each.split(".")[-1] for each in WHOLE}]
-)
+@pytest.mark.parametrize("name", sorted(set(map(form_with, WHOLE))))
 def test_closed_forms_of_composites(name):
     with prim.prim_guard(eager=False):
         check(FORMS[name], *ARGUMENTS, backends=["numpy"])
@@ -358,6 +388,7 @@ def test_every_rule_and_composite_is_covered():
         "isclose",
         "isreal",
         "unravel_index",
+        "histogram",
     }
     aliases = {"around", "asanyarray", "asarray", "atleast_1d", "atleast_2d", "copy", "expand_dims", "fill", "flip"}
     assert wanted - covered - not_real <= aliases | {"getitem", "squeeze", "swapaxes", "transpose", "where"}

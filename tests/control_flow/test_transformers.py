@@ -9,6 +9,8 @@ import numpy as np
 from harness import check, ramp
 from one_graph import check_one_graph
 
+from sot.autograd import grad, register_hook
+
 WEIGHTS = ramp(6)
 BOTH_SIGNS = [(ramp(6) + 20,), (ramp(6) - 20,), (ramp(6),)]
 
@@ -188,6 +190,17 @@ def repeated(function):
         return a
 
     return wrapper
+
+
+def test_gradient_hooks():
+    def hooked(a):
+        b = 2 * a
+        early = b.sum()
+        register_hook(b, lambda g: 10 * g)
+        return early + b[0]
+
+    check_one_graph(hooked, *BOTH_SIGNS)
+    assert grad(hooked)(ramp(3)).tolist() == [40, 20, 20]
 
 
 def test_decorators():
