@@ -114,6 +114,12 @@ static PyObject *call_watched(PyObject *module, PyObject *given)
     return result;
 }
 
+static PyObject *pause_long_runs(PyObject *module, PyObject *unused)
+{
+    sot_long_runs_pause = true;
+    Py_RETURN_NONE;
+}
+
 PyMethodDef sot_observing_functions[] = {
     {"enter_phase", enter_phase, METH_VARARGS},
     {"read_clock", read_clock, METH_NOARGS},
@@ -121,5 +127,6 @@ PyMethodDef sot_observing_functions[] = {
     {"set_observers", set_observers, METH_VARARGS},
     {"times_taken", times_taken, METH_VARARGS},
     {"call_watched", call_watched, METH_VARARGS},
+    {"pause_long_runs", pause_long_runs, METH_NOARGS},
     {NULL},
 };

@@ -105,19 +105,28 @@ int64_t sot_conforms(Run *run, PyObject *object, int64_t expected)
            sot_is_writeable((PyArrayObject *)object) == (PyTuple_GET_ITEM(form, 2) == Py_True);
 }
 
-/* Long loops call this now and then. True means: exit, so that CPython can run a signal handler. */
+/* If set, a long run exits now and then, to exchange globals and attributes with other threads. */
+bool sot_long_runs_pause;
+#define POLLS_BEFORE_PAUSE 256
+
+static bool handler_is_due(void)
+{
+    return (sot_signal_pending() || sot_error_is_due()) && sot_is_main_thread();
+}
+
+/* Long loops call this now and then. True means: exit, so that CPython can run a signal handler, or for a pause. */
 int64_t sot_poll(Run *run)
 {
     if (run->task)
         return sot_task_should_stop(run->task);
     sot_drop_gil(run);
-    return (sot_signal_pending() || sot_error_is_due()) && sot_is_main_thread();
+    return handler_is_due() || (sot_long_runs_pause && ++run->polls > POLLS_BEFORE_PAUSE);
 }
 
 /* For a loop that cannot be resumed: runs the signal handlers here. True if one raised, which CPython will see. */
 int64_t sot_serve_signals(Run *run)
 {
-    if (!sot_poll(run))
+    if (!sot_poll(run) || !(run->task || handler_is_due()))
         return false;
     sot_take_gil(run);
     Watch previous = sot_watch(NULL, NULL);

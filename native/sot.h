@@ -62,6 +62,7 @@ typedef struct Run {
     bool is_misjudged; /* Its exit counts as a frequent one at once. */
     int watched_faults; /* Negative until the first fault. */
     int spare_count;
+    int64_t polls;
     Holder *spares[SPARES];
     Holder live; /* Head of the ring of holders that the end of the run frees. */
 } Run;
@@ -98,7 +99,7 @@ static inline void sot_begin_run(Run *run, Program *program, PyObject **register
     run->outcome = run->views = run->warnings = NULL;
     run->task = NULL;
     run->is_leaving = run->is_misjudged = false;
-    run->spare_count = 0;
+    run->polls = run->spare_count = 0;
     run->watched_faults = -1;
     run->live.previous = run->live.next = &run->live;
 }
@@ -138,6 +139,7 @@ Holder *sot_call(Run *run, int64_t plan, const int64_t *record, int64_t is_unrep
 PyObject *sot_item(Run *run, PyObject *sequence, int64_t index);
 Holder *sot_keep(Run *run, PyObject *object);
 int64_t sot_conforms(Run *run, PyObject *object, int64_t expected);
+extern bool sot_long_runs_pause;
 int64_t sot_poll(Run *run);
 int64_t sot_serve_signals(Run *run);
 

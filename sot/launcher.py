@@ -11,6 +11,7 @@ import pkgutil
 import runpy
 import site
 import sys
+import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -22,15 +23,23 @@ from typing import Any
 import numpy as np
 
 from sot import api, native
-from sot.diagnostics import journal
+from sot.diagnostics import journal, steps
 from sot.frontend.decoder import IS_SUPPORTED
+from sot.frontend.top_level import with_loops_as_functions
 from sot.points import Point
 from sot.report import Report
 from sot.translator import Translator
+from sot.utils.errors import CallSite
 from sot.utils.settings import ENV_DISABLE, check_settings
 
 HOT_CALLS = 200
 _ELEMENTS_PER_CALL = 4000  # A call counts for one more with each so many elements in its arrays.
+_START_THREAD = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
+
+
+def _only_starts_the_program(function: FunctionType) -> bool:
+    """Such a function stays cold for good, and so what it runs stays under the tireless point."""
+    return function.__globals__.get("__name__") == "runpy" or function in (_START_THREAD, threading.Thread.run)
 
 
 class HotTranslator(Translator):
@@ -44,8 +53,8 @@ class HotTranslator(Translator):
 
     def add_start(self, function: FunctionType) -> native.Point:
         start = super().add_start(function)
-        if function.__globals__ is vars(runpy):
-            start.closed = False  # It stays cold, and so the module that it runs stays under the tireless point.
+        if _only_starts_the_program(function):
+            start.closed = False
         elif function.__code__.co_filename.startswith(self._installed):
             spec = function.__globals__.get("__spec__")
             start.closed |= not (spec and spec.name.partition(".")[0] == self._own_package)
@@ -59,7 +68,7 @@ class HotTranslator(Translator):
 
     def _is_hot(self, function: FunctionType, slots: Sequence[Any]) -> bool:
         code = function.__code__
-        if function.__globals__ is vars(runpy) or not IS_SUPPORTED:
+        if _only_starts_the_program(function) or not IS_SUPPORTED:
             return False
         is_first = id(code) not in self._heat
         self._heat[id(code)] += 1 + sum(each.size for each in slots if type(each) is np.ndarray) // _ELEMENTS_PER_CALL
@@ -97,9 +106,25 @@ def _put_first_on_path(folder: str) -> None:
     sys.path[: not sys.flags.safe_path] = [folder]
 
 
-def _load(name: str, is_module: bool, main: ModuleType) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+def _module_runner(program: ModuleType) -> FunctionType:
+    """A copy of what python itself calls for `-m`, which finds code whose top-level loops are functions."""
+
+    def outlining(find: Callable[..., Any]) -> Callable[..., Any]:
+        def find_and_outline(*args: Any) -> tuple[Any, ...]:
+            name, spec, code = find(*args)
+            source = spec.loader.get_source(spec.name) if hasattr(spec.loader, "get_source") else None
+            return name, spec, with_loops_as_functions(code, source, vars(program)) if source else code
+
+        return find_and_outline
+
+    original = vars(runpy)["_run_module_as_main"]
+    finders = {name: outlining(vars(runpy)[name]) for name in ("_get_module_details", "_get_main_module_details")}
+    return FunctionType(original.__code__, vars(runpy) | finders, argdefs=original.__defaults__)
+
+
+def _load(name: str, is_module: bool, program: ModuleType) -> tuple[Callable[..., Any], tuple[Any, ...]]:
     """Sets the interpreter up for the program, and gives the call that runs it."""
-    run_module = runpy._run_module_as_main  # type: ignore[attr-defined]  # What python itself calls.
+    run_module = _module_runner(program)
     if is_module:
         return run_module, (name,)
     path = os.path.abspath(name)
@@ -114,18 +139,46 @@ def _load(name: str, is_module: bool, main: ModuleType) -> tuple[Callable[..., A
     except OSError as error:
         print(f"{sys.executable}: can't open file {path!r}: [Errno {error.errno}] {error.strerror}", file=sys.stderr)
         raise SystemExit(2) from None
-    vars(main).update(__file__=path, __cached__=None, __loader__=SourceFileLoader("__main__", path))
-    return exec, (compile(source, path, "exec", dont_inherit=True), vars(main))
+    vars(program).update(__file__=path, __cached__=None, __loader__=SourceFileLoader("__main__", path))
+    code = compile(source, path, "exec", dont_inherit=True)
+    return exec, (with_loops_as_functions(code, source, vars(program)), vars(program))
+
+
+def _root_point(own_package: str) -> native.Point:
+    """The watcher of the whole program. Being tireless, it never stops offering frames to its translator."""
+    root = native.Point()
+    root.translator, root.is_tireless = api.new_translator("llvm", kind=partial(HotTranslator, own_package)), True
+    return root
+
+
+def _watch_new_threads(root: native.Point | None, report: Report | None) -> None:
+    def start_watched(thread: threading.Thread) -> None:
+        native.pause_long_runs()  # A loop such as `while not done` has to see what another thread sets.
+        journal.REPORT.set(report)
+        native.call_watched(root, _START_THREAD, (thread,), {})
+
+    threading.Thread._bootstrap_inner = start_watched  # type: ignore[attr-defined]
+
+
+def _without_launcher(traceback: TracebackType | None) -> TracebackType | None:
+    """Without this module's frames, and those that led to `main`."""
+    kept: list[TracebackType] = []
+    while traceback:
+        if traceback.tb_frame.f_code is main.__code__:
+            kept.clear()
+        elif traceback.tb_frame.f_globals is not globals():
+            kept.append(traceback)
+        traceback = traceback.tb_next
+    for entry in reversed(kept):
+        entry.tb_next, traceback = traceback, entry
+    return traceback
 
 
 def _hide_launcher_from_traceback() -> None:
     show = sys.excepthook
 
     def show_trimmed(cls: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
-        entry = traceback
-        while entry:
-            traceback = entry.tb_next if entry.tb_frame.f_globals is globals() else traceback
-            entry = entry.tb_next
+        traceback = _without_launcher(traceback)
         show(cls, error.with_traceback(traceback), traceback)
 
     sys.excepthook = show_trimmed
@@ -158,20 +211,21 @@ def main() -> None:
     except ValueError as error:
         parser.error(str(error))
 
-    root = native.Point()
-    own_package = name.partition(".")[0] if is_module else ""
-    root.translator, root.is_tireless = api.new_translator("llvm", kind=partial(HotTranslator, own_package)), True
+    root = None if ENV_DISABLE.get() else _root_point(name.partition(".")[0] if is_module else "")
+    report = Report(title=name) if page else None
+    _watch_new_threads(root, report)
     program = sys.modules["__main__"] = ModuleType("__main__")
-    vars(program)["__builtins__"] = builtins
+    vars(program).update({"__annotations__": {}} if sys.version_info < (3, 14) else {}, __builtins__=builtins)
     sys.argv = ["-m" if is_module else name, *theirs]
     with ExitStack() as cleanup:
         try:
             function, args = _load(name, is_module, program)
-            if page:
-                report = Report(title=name)
+            if report:
                 cleanup.callback(_deliver, report, page)
                 cleanup.enter_context(journal.recording(report))
-            native.call_watched(None if ENV_DISABLE.get() else root, function, args, {})
+            if root and (step := steps.begin(CallSite(name, name, 0))):
+                cleanup.callback(step.end)
+            native.call_watched(root, function, args, {})
         except BaseException:
             _hide_launcher_from_traceback()
             raise

@@ -1,4 +1,7 @@
-"""Steps: the outermost calls of translated functions. The runtime announces them only while a setting asks."""
+"""Steps: the outermost calls of translated functions, or a whole program under `python -m sot`.
+
+The runtime announces calls only while a setting asks.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +16,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from sot import native
 from sot.report import Times
+from sot.utils.errors import CallSite
 from sot.utils.settings import (
     ENV_CE_DEBUG_MODE,
     ENV_COLLECT_INFO,
@@ -67,19 +71,18 @@ class StepProfiler:
     """Prints each function's first step at once, and the sum of its later ones at exit."""
 
     def __init__(self) -> None:
-        self._later: dict[tuple[str, str, int], tuple[int, Times]] = {}
+        self._later: dict[CallSite, tuple[int, Times]] = {}
 
-    def add(self, function: FunctionType, times: Times) -> None:
-        key = function.__qualname__, function.__code__.co_filename, function.__code__.co_firstlineno
+    def add(self, site: CallSite, times: Times) -> None:
         with _lock:
             if not self._later:
                 atexit.register(self.print_totals)
-            if key in self._later:
-                count, total = self._later[key]
-                self._later[key] = count + 1, Times._make(map(sum, zip(total, times, strict=True)))
+            if site in self._later:
+                count, total = self._later[site]
+                self._later[site] = count + 1, Times._make(map(sum, zip(total, times, strict=True)))
                 return
-            self._later[key] = 0, Times()
-        sys.stderr.write(f"[sot] {function.__qualname__}, first step: {times}\n")
+            self._later[site] = 0, Times()
+        sys.stderr.write(f"[sot] {site.function}, first step: {times}\n")
 
     def print_totals(self) -> None:
         with _lock:
@@ -94,8 +97,8 @@ PROFILER = StepProfiler()
 
 
 class Step:
-    def __init__(self, function: FunctionType, runs: Runs | None) -> None:
-        self._function, self.runs = function, runs
+    def __init__(self, site: CallSite, runs: Runs | None) -> None:
+        self._site, self.runs = site, runs
         _current.step = self
         self._stopwatch = Stopwatch()
 
@@ -103,22 +106,25 @@ class Step:
         times = self._stopwatch.stop()
         _current.step = None
         if ENV_ENABLE_STEP_PROFILER.get():
-            PROFILER.add(self._function, times)
+            PROFILER.add(self._site, times)
         if self.runs:
             self.runs.report()
 
 
-def _begin(function: FunctionType) -> Step | Literal[False] | None:
-    """False has the runtime call the plain function."""
-    if ENV_DISABLE.get():
-        return False
+def begin(site: CallSite) -> Step | None:
+    """Gives None within another step, and if no report needs one."""
     if _current.step:
         return None
     if not _STEP_REPORTS.isdisjoint(selected_info()):
         from sot.diagnostics.runs import Runs
 
-        return Step(function, Runs())
-    return Step(function, None) if ENV_ENABLE_STEP_PROFILER.get() else None
+        return Step(site, Runs())
+    return Step(site, None) if ENV_ENABLE_STEP_PROFILER.get() else None
+
+
+def _begin_call(function: FunctionType) -> Step | Literal[False] | None:
+    """False has the runtime call the plain function."""
+    return False if ENV_DISABLE.get() else begin(CallSite.at(function.__code__, function.__code__.co_firstlineno))
 
 
 def _note_run(program: native.Program, registers: list[Any], outcome: Any) -> None:
@@ -130,7 +136,7 @@ def refresh_observers() -> None:
     with _lock:
         collects = ENV_COLLECT_INFO.may_be_on or ENV_CE_DEBUG_MODE.may_be_on
         observes = collects or ENV_DISABLE.may_be_on or ENV_ENABLE_STEP_PROFILER.may_be_on
-        native.set_observers(_begin if observes else None, _note_run if collects else None)
+        native.set_observers(_begin_call if observes else None, _note_run if collects else None)
 
 
 on_step_setting_change.append(refresh_observers)

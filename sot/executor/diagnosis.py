@@ -12,6 +12,7 @@ from sot.executor import skipping
 from sot.executor.values import Method, Object, Unread
 from sot.frontend.instructions import Action, Instruction
 from sot.guards.records import Origin
+from sot.ir.types import is_supported
 from sot.utils import unwatched
 from sot.utils.errors import BreakGraphError, Reason
 
@@ -23,6 +24,8 @@ _CONVERSIONS = {
     "scipy.sparse": "pass its .data, .indices and .indptr, or .toarray() if it is small",
     "numpy.ma": "pass its .filled() data and its .mask as two plain arrays",
 }
+_FIELDS = "take the fields out before the hot code, and pass them as separate arrays"
+_OTHER_DTYPE = "convert it before the hot code, with .astype(), to a type such as float32, float64 or int64"
 _VAGUE = (Reason.UNKNOWN_CALL, Reason.UNSUPPORTED_OPERATION, Reason.UNSUPPORTED_VALUE, Reason.ITERATOR)
 _RANDOM = ("random", "_random", "secrets", "numpy.random")
 
@@ -84,6 +87,12 @@ def sharpen(error: BreakGraphError, stack: Sequence[Any], instruction: Instructi
         receiver = type(origin.value.__self__) if cls in (BuiltinFunctionType, MethodType) else cls
         if _is_within(str(receiver.__module__), _RANDOM[:3]):
             error.blame(Reason.RANDOM_API)
+            return
+        if cls is np.ndarray and not is_supported(origin.value.dtype):
+            error.blame(Reason.UNSUPPORTED_VALUE)
+            name = origin.text or "an intermediate result"
+            error.detail = f"{name} has dtype {origin.value.dtype}, which is not compiled"
+            error.hint = _FIELDS if origin.value.dtype.names else _OTHER_DTYPE
             return
         package = next((each for each in _CONVERSIONS if _is_within(str(cls.__module__), [each])), None)
         if package or (issubclass(cls, np.ndarray) and cls is not np.ndarray):

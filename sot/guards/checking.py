@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import itertools
+import re
 import reprlib
 from collections.abc import Sequence
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
@@ -15,7 +16,7 @@ from sot import native
 from sot.guards.records import ANY, Kind, Step
 
 _PRINTABLE = (bool, int, float, complex, str, bytes, type(None), np.generic, np.dtype)
-_SAME_TYPE = "pass the same type every time; convert the value before the call if need be"
+_SAME_TYPE = "give it the same type every time: convert an argument, or start a variable with the type it ends with"
 _MAKE_ONCE = "make it once, outside the repeated call, and use that same object every time"
 _SAME_MEMORY = "always pass separate arrays and objects, or always the same one"
 BECOMES_VARIABLE = "nothing to change if this stops: an int or a size is a variable from its second value on"
@@ -111,7 +112,7 @@ def _tuple(numbers: Sequence[int]) -> str:
 
 
 def _name(names: Sequence[str], register: int) -> str:
-    name = names[register]
+    name = re.sub(r"^.*?\.__globals__\['(\w+)'\]", r"\1", names[register])  # A global that the code also writes.
     owner = "the function" if name.startswith(".__") or not register else "<intermediate value>"
     return name if name[:1].isidentifier() else owner + name
 

@@ -24,12 +24,23 @@ class InfoType(enum.Enum):
     E2E_INFO = enum.auto()
 
 
-def _decode(record: str) -> dict[str, Any]:
+def _records_in(text: str) -> list[str]:
+    if not isinstance(text, str):
+        raise TypeError(f"<sot> records are read from a str, not from {type(text).__name__}")
+    parts = [each.partition("</sot>") for each in text.split("<sot>")[1:]]
+    if unclosed := [record for record, end, _ in parts if not end]:
+        raise ValueError(f"a <sot> record is cut off before its </sot>: {unclosed[0][:60]!r}")
+    return [record for record, *_ in parts]
+
+
+def _decode(record: str) -> dict[str, list[Any]]:
+    """What a record holds, by key. Keys that sot does not know hold nothing."""
+    known = {cls.SHORT_NAME: cls for cls in _CLASSES}
     try:
-        encoded = "".join(record.split()).removeprefix("<sot>").removesuffix("</sot>")
-        return dict(json.loads(base64.b64decode(encoded, validate=True)))
-    except (ValueError, TypeError):
-        raise ValueError(f"this is not a <sot> record: {record[:60]!r}") from None
+        data = json.loads(base64.b64decode("".join(record.split()), validate=True))
+        return {key: known[key].from_json(part) if key in known else [] for key, part in data.items()}
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise ValueError(f"this is not a <sot> record ({type(error).__name__}: {error}): {record[:60]!r}") from None
 
 
 @dataclass
@@ -55,12 +66,13 @@ class InfoBase:
         return f"<sot>{base64.b64encode(text.encode()).decode()}</sot>"
 
     @classmethod
-    def restore_from_string(cls, record: str) -> list[Self]:
-        """Undoes `json_report`. The tags may be left off."""
-        data = _decode(record)
-        if cls.SHORT_NAME not in data:
-            raise ValueError(f"the record holds {', '.join(data)}, not {cls.SHORT_NAME}")
-        return cls.from_json(data[cls.SHORT_NAME])
+    def restore_from_string(cls, text: str) -> list[Self]:
+        """Undoes `json_report`, for this class's records in a text. The tags of a lone record may be left off."""
+        found = [_decode(record) for record in _records_in(text) or [text]]
+        if not any(cls.SHORT_NAME in each for each in found):
+            keys = dict.fromkeys(key for each in found for key in each)
+            raise ValueError(f"the text holds {', '.join(keys) or 'nothing'}, not {cls.SHORT_NAME}")
+        return [info for each in found for info in each.get(cls.SHORT_NAME, ())]
 
 
 @dataclass
@@ -145,7 +157,7 @@ class SubGraphInfo(InfoBase):
 
     @classmethod
     def from_json(cls, data: Any) -> list[Self]:
-        return [cls(each["Graph"], each["OpNum"], each["SIR_name"], each["Runs"]) for each in data]
+        return [cls(each["Graph"], each["OpNum"], each["SIR_name"], each.get("Runs", 1)) for each in data]
 
     @classmethod
     def summary(cls, history: Sequence[Self]) -> str:
@@ -204,10 +216,7 @@ _CLASSES: tuple[type[InfoBase], ...] = (
 
 def restore_from_string(text: str) -> list[InfoBase]:
     """What all the `<sot>` records in a text hold, such as a captured stderr."""
-    records = re.findall(r"<sot>(.*?)</sot>", text, re.DOTALL)
-    known = {cls.SHORT_NAME: cls for cls in _CLASSES}
-    parts = (part for record in records for part in _decode(record).items())
-    return [info for key, data in parts if key in known for info in known[key].from_json(data)]
+    return [info for record in _records_in(text) for infos in _decode(record).values() for info in infos]
 
 
 class _StepInfo(threading.local):

@@ -191,6 +191,27 @@ def test_a_recompilation_names_the_guard_that_failed(first, second, told, advice
     assert recompile.reason == told and advice in recompile.hint and told in str(report)
 
 
+def counting(x):
+    global calls
+    calls += 1
+    return x * calls
+
+
+def test_a_global_that_is_written_goes_by_its_name():
+    translated = sot.symbolic_translate(counting, backend="numpy")
+    for start in (1, 1.5):
+        globals()["calls"] = start
+        translated(ramp(3))
+    assert sot.explain(translated, ramp(3)).recompiles[0].reason.startswith("calls: expected")
+
+
+@pytest.mark.parametrize(("dtype", "advice"), [("f2", "astype"), (object, "astype"), ("f8,f8", "fields")])
+def test_an_array_of_another_dtype_gets_its_own_hint(dtype, advice):
+    x = np.ones(3, dtype)
+    (found,) = sot.explain(lambda x: x[1:], x).breaks
+    assert found.reason == f"x has dtype {x.dtype}, which is not compiled" and advice in found.hint
+
+
 def test_a_broken_relation_between_sizes_is_spelt_out():
     translated = sot.symbolic_translate(lambda a, b: a.sum() + b.sum(), backend="numpy")
     for sizes in ((2, 2), (3, 3), (4, 5)):

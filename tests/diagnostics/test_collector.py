@@ -88,6 +88,23 @@ def test_every_report_can_be_restored_from_its_record():
         utils.SubGraphInfo.restore_from_string("<sot>?</sot>")
 
 
+def test_records_are_found_in_a_log_that_was_wrapped():
+    infos = [utils.SubGraphInfo("graph", 3, "SIR_0")]
+    record = utils.SubGraphInfo.json_report(infos)
+    log = f"heading:\r\n{record[:30]}\r\n  {record[30:]}\r\n" * 2
+    assert utils.restore_from_string(log) == utils.SubGraphInfo.restore_from_string(log) == infos * 2
+    with pytest.raises(ValueError, match="cut off"):
+        utils.restore_from_string(log[:-12])
+    with pytest.raises(ValueError, match="holds subgraph_info, not compile_count"):
+        utils.CompileCountInfo.restore_from_string(log)
+
+
+@pytest.mark.parametrize("data", [[], {"subgraph_info": 3}, {"compile_count": [{"a": 1}]}, {"breakgraph_reason": {}}])
+def test_a_record_of_the_wrong_form_is_refused(data):
+    with pytest.raises(ValueError, match="not a <sot> record"):
+        utils.restore_from_string(f"<sot>{base64.b64encode(json.dumps(data).encode()).decode()}</sot>")
+
+
 def test_the_debug_mode_prints_two_reports_as_records(capsys):
     with utils.ENV_CE_DEBUG_MODE.guard(True):
         step()

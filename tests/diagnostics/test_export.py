@@ -66,12 +66,17 @@ def widened(x):
     return np.tanh(x * x).sum().astype(np.float64)
 
 
+def named_like_a_function(x, random):
+    return x * random + np.random.random(3)
+
+
 OVERLAPPING = ramp(20)
 PROGRAMS = [
     (relax, ramp(30), 1e-3),
     (interrupted, ramp(5)),
     (shifted, OVERLAPPING[2::2], OVERLAPPING[-2:1:-2]),
     (drawn, ramp(3), np.random.default_rng(1)),
+    (named_like_a_function, ramp(3), 2.0),
     (total_mass, bodies(), ramp(3)),
     (widened, np.linspace(0, 1, 999, dtype=np.float32)),
     (collected, ramp(90), 1.0, 2.0),

@@ -31,6 +31,7 @@ from sot.ir.graph import (
     Snapshot,
     Value,
     is_array,
+    nodes,
     statements,
 )
 from sot.ir.sizes import Expr, Symbol, format_size, symbols
@@ -60,6 +61,9 @@ class SourceWriter(ABC):
         self.taken = {"leaving", "inputs", *vars(builtins), *keyword.kwlist}
         self._numbers: Counter[str] = Counter()
         self._scopes: list[_Scope] = []
+        for node in nodes(graph.body):  # Spelling a function adds it to NAMESPACE, whose names no variable may take.
+            if not isinstance(node.op, Check | CheckIndex):
+                node.op.source(node, lambda _: "_")
 
     def write(self, line: str) -> None:
         self.lines.append("    " * self._depth + line)
