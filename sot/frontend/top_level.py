@@ -61,15 +61,15 @@ class _Outliner(ast.NodeTransformer):
     def _function(self, loop: ast.stmt) -> FunctionType:
         # The module's own names lack those that only a `:=` in a comprehension binds.
         names = {*self._module.co_names, *(each.id for each in ast.walk(loop) if isinstance(each, ast.Name))}
-        definition = _placed_at(loop, "def _(): global _")
-        definition.name, definition.body[0].names = _NAME, sorted(names)
-        definition.body.append(loop)
+        definition = _placed_at(loop, "def _(): pass")
+        assert isinstance(definition, ast.FunctionDef)
+        definition.name, definition.body = _NAME, [ast.copy_location(ast.Global(sorted(names) or ["_"]), loop), loop]
         holder = compile(ast.Module([definition], []), self._module.co_filename, "exec", dont_inherit=True)
         code = next(each for each in holder.co_consts if isinstance(each, CodeType))
         return FunctionType(_without_owner(code), self._namespace)
 
 
-def _placed_at(place: ast.stmt, source: str) -> Any:
+def _placed_at(place: ast.stmt, source: str) -> ast.stmt:
     statement = ast.parse(source).body[0]
     for node in ast.walk(statement):
         ast.copy_location(node, place)
