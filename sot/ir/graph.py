@@ -201,6 +201,7 @@ class Node:
 @dataclass(eq=False, slots=True)
 class Label:
     parameters: list[Value] = field(default_factory=list)
+    cached: set[Value] = field(default_factory=set)  # Parameters that only save computing an invariant again.
 
 
 @dataclass(eq=False, slots=True)
@@ -231,6 +232,7 @@ class Block:
 
     label: Label
     body: Region
+    runs_once: bool = False  # After that it passes on a cached loop invariant.
 
 
 class Counter(NamedTuple):
@@ -249,6 +251,11 @@ class Loop:
     body: Region
     snapshot: Snapshot  # At the top of an iteration, for signals.
     saving: float = 0  # Of one iteration, if the graph keeps count.
+
+    @property
+    def carries_values(self) -> bool:
+        """If not, any iteration may start from the loop's first arguments."""
+        return not self.label.cached.issuperset(self.label.parameters)
 
     @property
     def repeats(self) -> bool:

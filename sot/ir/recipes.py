@@ -6,7 +6,7 @@ A recipe that appears twice is made once, which is how identity survives.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
@@ -70,3 +70,16 @@ def walk(recipe: Recipe, seen: set[Recipe] | None = None) -> Iterator[Recipe]:
 
 def operands(recipe: Recipe) -> list[Operand]:
     return [part.operand for part in walk(recipe) if isinstance(part, Boxed)]
+
+
+def with_operands(recipe: Recipe, change: Callable[[Operand], Operand]) -> Recipe:
+    """A copy in which each operand is changed."""
+    copies: dict[Recipe, Recipe] = {}
+    for each in walk(recipe):
+        if isinstance(each, Boxed):
+            copies[each] = Boxed(change(each.operand))
+        elif isinstance(each, Constant | Register):
+            copies[each] = each
+        else:
+            copies[each] = replace(each, parts=tuple(copies[part] for part in each.parts))
+    return copies[recipe]

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, Protocol
 from sot.ir.graph import Graph
 from sot.ir.verifier import verify
 from sot.passes.algebra import simplify_algebra
+from sot.passes.caching import cache_loop_invariants
 from sot.passes.common import merge_common_subexpressions
 from sot.passes.dead_code import remove_dead_code
 from sot.passes.dead_stores import remove_dead_stores
 from sot.passes.folding import fold_constants
-from sot.passes.invariants import cache_loop_invariants
+from sot.passes.hoisting import hoist_loop_invariants
 from sot.passes.predication import predicate_masks
 from sot.passes.recurrences import carry_recurrences
 from sot.report import Rewrite
@@ -61,7 +62,7 @@ def pipeline(frame: Frame) -> list[Callable[[Graph], list[Rewrite] | None]]:
         *[fold_constants, simplify_algebra, predicate_masks] * optional,
         remove_dead_code,
         frame.guard_memory_and_faults,
-        *[merge_common_subexpressions, remove_dead_stores, cache_loop_invariants] * optional,
+        *[merge_common_subexpressions, remove_dead_stores, hoist_loop_invariants, cache_loop_invariants] * optional,
         *[remove_dead_code, carry_recurrences] * optional,
     ]
 

@@ -3,6 +3,7 @@
 They are for arrays: LLVM does the same to scalars. Tempting rules that are wrong:
 
 - `x + 0.0` is not `x` for -0.0, and `x * 0.0` and `x - x` are not zero for a NaN;
+- a real `x * 1`, `x / 1` or `x - 0` warns of a signalling NaN, and quiets it;
 - a complex `x * 1` turns the other part of an infinity into a NaN;
 - `x / 3.0` rounds differently from `x * (1 / 3.0)`.
 """
@@ -25,30 +26,27 @@ from sot.report import Rewrite
 if TYPE_CHECKING:
     from sot.passes.rules import Rule
 
-_INTEGERS, _REALS = "iu", "iuf"
 _LARGEST_EXACT_DIVISOR = 2.0**126  # Its reciprocal is a normal float32.
 
-# A name, a ufunc, the second operand that changes nothing, and the kinds of dtype for which that holds.
+# A name, a ufunc, and the second operand that changes no integer.
 _NEUTRAL_OPERANDS = (
-    ("multiply_by_one", np.multiply, 1, _REALS),
-    ("divide_by_one", np.divide, 1, "f"),
-    ("add_zero", np.add, 0, _INTEGERS),
-    ("subtract_zero", np.subtract, 0, _REALS),
-    ("or_zero", np.bitwise_or, 0, _INTEGERS),
-    ("xor_zero", np.bitwise_xor, 0, _INTEGERS),
-    ("shift_by_zero", np.left_shift, 0, _INTEGERS),
-    ("shift_by_zero", np.right_shift, 0, _INTEGERS),
+    ("multiply_by_one", np.multiply, 1),
+    ("add_zero", np.add, 0),
+    ("subtract_zero", np.subtract, 0),
+    ("or_zero", np.bitwise_or, 0),
+    ("xor_zero", np.bitwise_xor, 0),
+    ("shift_by_zero", np.left_shift, 0),
+    ("shift_by_zero", np.right_shift, 0),
 )
 _INVOLUTIONS = {np.negative: "double_negation", np.invert: "double_inversion"}
 
 
 def _is_real_constant(operand: Any) -> bool:
-    return is_constant(operand) and dtype_of(operand).kind in _REALS
+    return is_constant(operand) and dtype_of(operand).kind in "iuf"
 
 
-def _is_neutral(x: Any, constant: Any, neutral: int, kinds: str) -> bool:
-    is_equal = _is_real_constant(constant) and constant == neutral and math.copysign(1, constant) > 0
-    return bool(is_equal and is_array(x) and dtype_of(x).kind in kinds)
+def _is_neutral(x: Any, constant: Any, neutral: int) -> bool:
+    return bool(_is_real_constant(constant) and constant == neutral and is_array(x) and dtype_of(x).kind in "iu")
 
 
 def _has_exact_reciprocal(x: Any, divisor: Any) -> bool:
@@ -79,7 +77,7 @@ def _rules_ending_in(function: Any) -> list[Rule]:
         return pattern
 
     pairs: list[tuple[Any, str, Callable[..., Any], Callable[..., Any]]] = [
-        *((ufunc, name, where(_is_neutral, *facts), lambda x, _: x) for name, ufunc, *facts in _NEUTRAL_OPERANDS),
+        *((ufunc, name, where(_is_neutral, neutral), lambda x, _: x) for name, ufunc, neutral in _NEUTRAL_OPERANDS),
         *((ufunc, name, lambda x: function(function(x)), lambda x: x) for ufunc, name in _INVOLUTIONS.items()),
         (
             np.divide,
@@ -109,9 +107,9 @@ def _may_match(node: Node) -> bool:
         return False
     function = op.function.function
     return (function is np.divide and _has_exact_reciprocal(*node.operands)) or any(
-        function is ufunc and _is_neutral(*node.operands[::order], *facts)  # type: ignore[arg-type]
-        for _, ufunc, *facts in _NEUTRAL_OPERANDS
-        for order in (1, -1)
+        function is ufunc and _is_neutral(x, constant, neutral)
+        for _, ufunc, neutral in _NEUTRAL_OPERANDS
+        for x, constant in (node.operands, node.operands[::-1])
     )
 
 

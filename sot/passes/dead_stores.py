@@ -10,11 +10,10 @@ from collections import defaultdict
 from typing import TypeAlias
 
 from sot.ir.aliasing import Aliasing, is_fresh, root_of
-from sot.ir.graph import Fault, Graph, Node, Region, Value, is_array, nodes, regions
+from sot.ir.graph import Graph, Node, Region, Value, is_array, nodes, regions
 from sot.ir.sizes import Size
-from sot.ops.primitives import Allocate, Assign, Fill, Map, Slice, Store, array_operand, size_operands
-from sot.ops.selection import POSITION
-from sot.passes.editing import operands_of, splice, users
+from sot.ops.primitives import Allocate, Assign, Fill, Slice, Store, array_operand, size_operands
+from sot.passes.editing import may_raise, operands_of, splice, users
 
 Box: TypeAlias = tuple[tuple[Size, Size], ...]  # A start and a stop for each axis.
 
@@ -56,11 +55,6 @@ def _add_box(boxes: list[Box], box: Box) -> None:
     return None
 
 
-def _may_raise(node: Node, policy: Fault) -> bool:
-    is_indexing = isinstance(node.op, Map) and node.op.function is POSITION
-    return node.op.is_check or is_indexing or (node.op.may_fault and bool(policy & Fault.RAISES))
-
-
 class _Overwrites:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -98,7 +92,7 @@ class _Overwrites:
             is_filled = isinstance(node.op, Allocate | Fill)
             if is_filled and node.result and _whole(node.result) in later.pop(node.result, ()):
                 node.op, node.operands = Allocate(), ()
-            if _may_raise(node, self._graph.policy):
+            if may_raise(node, self._graph.policy):
                 later.clear()
             elif later:
                 self._forget_read(later, node)

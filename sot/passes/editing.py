@@ -16,6 +16,7 @@ from sot.ir.graph import (
     Compare,
     Counter,
     Exit,
+    Fault,
     Graph,
     If,
     Jump,
@@ -37,7 +38,9 @@ from sot.ir.graph import (
 from sot.ir.sizes import Expr, Size, Symbol
 from sot.ir.structure import structure
 from sot.ir.types import ArrayType
+from sot.ops.primitives import Map
 from sot.ops.registry import NotNative
+from sot.ops.selection import POSITION
 
 User: TypeAlias = Statement | Snapshot
 
@@ -70,6 +73,11 @@ def checks_sizes(node: Node) -> bool:
     checked = node.operands[0] if isinstance(node.op, Check) else None
     condition = checked.node if isinstance(checked, Value) else None  # Folding may have made it a constant.
     return isinstance(node.op, CheckIndex) or bool(condition and isinstance(condition.op, Compare))
+
+
+def may_raise(node: Node, policy: Fault) -> bool:
+    is_indexing = isinstance(node.op, Map) and node.op.function is POSITION
+    return node.op.is_check or is_indexing or (node.op.may_fault and bool(policy & Fault.RAISES))
 
 
 def users(region: Region) -> Iterator[User]:

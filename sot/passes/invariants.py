@@ -1,153 +1,69 @@
-"""Runs a costly node that does not depend on its loop only once.
-
-The node stays where it is, behind a flag, and the loop carries its result from the first iteration that gets there.
-So it never runs if the program would not have run it, and its errors, warnings and snapshot keep their place.
-"""
+"""Finds the nodes that give the same result in every iteration of a loop."""
 
 from __future__ import annotations
 
-from sot.ir.graph import (
-    Block,
-    Graph,
-    If,
-    Jump,
-    Label,
-    Loop,
-    Node,
-    Operand,
-    Region,
-    Value,
-    geometry_values,
-    is_array,
-    nodes,
-    regions,
-    statements,
-)
-from sot.ir.types import BOOL, ScalarType
-from sot.passes.editing import Uses, defined_values, used_values
-from sot.passes.sharing import Sharing, is_costly, is_function_of_operands, is_reference
+from collections.abc import Collection
 
-_LEAST_SIZE = 64  # Smaller arrays are computed on the stack in about the time that carrying them takes.
+from sot.ir.aliasing import Aliasing
+from sot.ir.graph import If, Loop, Node, Value, nodes, statements
+from sot.ops.primitives import Load
+from sot.passes.editing import defined_in, used_values
+from sot.passes.sharing import is_function_of_operands, is_reference
 
 
-def _candidates(loop: Loop, cached: set[Value], done: set[Node]) -> list[Node]:
-    """The nodes that depend on nothing that the loop defines. They may yet read memory that it writes."""
-    varying = {value for each in statements([loop]) for value in defined_values(each)} - cached
+def steady_nodes(loop: Loop, settled: Collection[Value] = ()) -> list[Node]:
+    """Those that depend on nothing that the loop defines, `settled` aside. They may yet read memory that it writes."""
+    varying = defined_in([loop]).difference(settled)
     found = []
     for node in nodes(loop.body):
-        if node.result and node not in done and varying.isdisjoint(used_values(node)) and is_function_of_operands(node):
+        if node.result in settled or node.op.has_effect or not varying.isdisjoint(used_values(node)):
+            continue
+        if not node.result or is_function_of_operands(node):
             varying.discard(node.result)
             found.append(node)
     return found
 
 
-def _polled(loop: Loop, invariants: list[Node]) -> set[Value]:
-    """What leads to a branch that only another thread could change: the loop is waiting for that."""
-    polled = {each.condition for each in statements(loop.body) if isinstance(each, If)}
-    for node in reversed(invariants):
-        if node.result in polled:
-            polled.update(used_values(node))
-    return polled
-
-
-def _invariants(loop: Loop, candidates: list[Node], sharing: Sharing) -> dict[Node, None]:
-    sources = sharing.aliasing.sources
+def _unaffected_by_writes(loop: Loop, steady: list[Node], aliasing: Aliasing) -> list[Node]:
+    sources = aliasing.sources
     written = {source for node in nodes(loop.body) for at in node.op.writes for source in sources(node.operands[at])}
     varying: set[Value | None] = set()
-    found: dict[Node, None] = {}
-    for node in candidates:
-        read = [] if node.op.is_view else [each for each in node.operands if is_reference(each)]
-        made = [node.result] if is_reference(node.result) and not node.op.is_view else []
-        if varying.isdisjoint(used_values(node)) and all(written.isdisjoint(sources(each)) for each in (*read, *made)):
-            found[node] = None
+    found = []
+    for node in steady:
+        touched = () if node.op.is_view else filter(is_reference, (*node.operands, node.result))
+        if varying.isdisjoint(used_values(node)) and all(written.isdisjoint(sources(each)) for each in touched):
+            found.append(node)
         else:
             varying.add(node.result)
     return found
 
 
-def _gather(region: Region, node: Node, invariants: dict[Node, None], uses: Uses) -> tuple[Region, int]:
-    """Takes out the node and what only it needs. Returns them, and the earliest place to which they can go.
-
-    An earlier place keeps the branch out of the way of fusion.
-    """
-    place = region.index(node)
-    group = {node}
-    needed = {*used_values(node), *(node.snapshot.operands if node.snapshot else ())}
-    taken = [region.pop(place)]
-    for index in reversed(range(place)):
-        earlier = region[index]
-        if not isinstance(earlier, Node) or earlier.op.has_effect or earlier.op.is_check or earlier.result is None:
-            break
-        if earlier.result in needed:
-            if not (earlier in invariants and uses[earlier.result] <= group):
-                break
-            group.add(earlier)
-            needed.update(used_values(earlier))
-            taken.append(region.pop(index))
-        place = index
-    return taken[::-1], place
+def _branch_inputs(loop: Loop, through: list[Node]) -> set[Value]:
+    """The loop's conditions, and what these nodes make them of."""
+    found = {each.condition for each in statements(loop.body) if isinstance(each, If)}
+    for node in reversed(through):
+        if node.result in found:
+            found.update(used_values(node))
+    return found
 
 
-def _thread(region: Region, site: Block, path: set[object], labels: set[Label], state: list[Operand | None]) -> None:
-    """Passes `state`, the flag and the result so far, along every jump within the loop."""
-    (result,) = site.label.parameters
-    for statement in region:
-        if statement is site:
-            flag, known = state
-            assert isinstance(flag, Value)
-            site.body.insert(0, If(flag, True, [Jump(site.label, [known])]))
-            state = [True, result]
-        elif isinstance(statement, Jump) and statement.label in labels:
-            statement.arguments = [*statement.arguments, *state]
-        elif isinstance(statement, Block | Loop) and statement in path:
-            own = [Value(BOOL, "is_known"), Value(result.type, result.name)]
-            statement.label.parameters = [*statement.label.parameters, *own]
-            if isinstance(statement, Loop):
-                statement.arguments, state = [*statement.arguments, *state], [*own]
-            _thread(statement.body, site, path, labels | {statement.label}, state)
-            state = [*own]
-        elif isinstance(statement, If | Block | Loop):
-            _thread(statement.body, site, path, labels, state)
+def may_be_waiting(loop: Loop, aliasing: Aliasing) -> bool:
+    """Whether it is a `while` loop that tests a flag in an array, which only another thread could change."""
+    if loop.counter:
+        return False
+    fixed = _unaffected_by_writes(loop, steady_nodes(loop), aliasing)
+    on_scalars = [node for node in nodes(loop.body) if not any(map(is_reference, node.operands))]
+    tested_alone, tested = _branch_inputs(loop, fixed), _branch_inputs(loop, on_scalars)
+    return any(
+        node.result in (tested if isinstance(node.op, Load) else tested_alone) and any(map(is_reference, node.operands))
+        for node in fixed
+    )
 
 
-def _run_once(loop: Loop, node: Node, invariants: dict[Node, None], uses: Uses) -> Block:
-    result = node.result
-    assert result
-    region = next(each for each in regions(loop.body) if node in each)
-    group, place = _gather(region, node, invariants, uses)
-    node.result = computed = Value(result.type, result.name)
-    computed.node, result.node = node, None
-    label = Label([result])
-    site = Block(label, [*group, Jump(label, [computed])])
-    region.insert(place, site)
-    enclosing = (each for each in statements([loop]) if isinstance(each, Block | Loop))
-    _thread([loop], site, {each for each in enclosing if site in statements(each.body)}, set(), [False, None])
-    return site
-
-
-def _can_be_carried(value: Value, loop: Loop, sharing: Sharing) -> bool:
-    if isinstance(value.type, ScalarType):
-        return not value.type.is_python
-    own = {each for statement in statements([loop]) for each in defined_values(statement)}
-    return sharing.is_transient(value) and not (is_array(value) and own.intersection(geometry_values(value)))
-
-
-def cache_loop_invariants(graph: Graph) -> None:
-    cached: set[Value] = set()
-    done: set[Node] = set()
-    sharing = uses = None
-    for loop in [each for each in statements(graph.body) if isinstance(each, Loop)]:
-        if not (any(is_costly(node, _LEAST_SIZE) for node in nodes(loop.body)) and loop.repeats):
-            continue
-        candidates = _candidates(loop, cached, done)
-        if not any(is_costly(node, _LEAST_SIZE) for node in candidates):
-            continue
-        # What is carried here changes neither who reads a value nor which memory it has.
-        sharing, uses = sharing or Sharing(graph), uses or Uses(graph.body)
-        invariants = _invariants(loop, candidates, sharing)
-        polled = _polled(loop, list(invariants))
-        for node in reversed(invariants):
-            result = None if node.result in polled else node.result
-            if node not in done and result and is_costly(node, _LEAST_SIZE) and _can_be_carried(result, loop, sharing):
-                done.update(nodes(_run_once(loop, node, invariants, uses).body))
-                cached.add(result)
+def invariant_nodes(loop: Loop, steady: list[Node], aliasing: Aliasing) -> dict[Node, None]:
+    """In their order. There are none in a loop that waits for another thread, which may have written anything."""
+    if any(may_be_waiting(each, aliasing) for each in statements([loop]) if isinstance(each, Loop)):
+        return {}
+    found = _unaffected_by_writes(loop, steady, aliasing)
+    polled = _branch_inputs(loop, found)  # A long `for` loop can wait too.
+    return dict.fromkeys(node for node in found if node.result not in polled)

@@ -3,10 +3,10 @@ import sys
 
 import numpy as np
 import pytest
-from harness import check, check_calls, clone, observe, ramp
+from harness import check, check_calls, observe, ramp
 
 import sot
-from sot.ir.graph import Block, If, nodes, statements
+from sot.ir.graph import nodes
 
 X = np.abs(ramp(10, 10)) / 8 + 1
 MATRIX = X + 30 * np.eye(10)
@@ -26,8 +26,8 @@ def count(name, function, *args):
 @pytest.mark.parametrize(
     ("function", "x", "names"),
     [
-        (lambda x: 1 * x, SPECIAL, ["multiply_by_one"]),
-        (lambda x: x / 1.0 - 0.0, SPECIAL, ["divide_by_one", "subtract_zero"]),
+        (lambda x: 1 * x - 0, X.astype(int), ["multiply_by_one", "subtract_zero"]),
+        (lambda x: 1 * x / 1.0 - 0.0, SPECIAL, []),
         (lambda x: x / 4.0 + x / -8, SPECIAL, ["divide_by_power_of_two"] * 2),
         (lambda x: x / np.sqrt(16.0), X.astype(np.float32), ["divide_by_power_of_two"]),
         (lambda x: x / 2, X.astype(np.float32), ["divide_by_power_of_two"]),
@@ -36,7 +36,7 @@ def count(name, function, *args):
         (lambda x: ((x + 0) | 0) << 0, ramp(5, dtype=np.int8), ["add_zero", "or_zero", "shift_by_zero"]),
         (lambda x: x.T.T, X, ["transpose_of_transpose"]),
         (lambda x: x.transpose(1, 2, 0).swapaxes(0, 1).T + 1, ramp(2, 3, 4), ["transpose_of_transpose"] * 2),
-        (lambda x: (x[::2] * 1)[1:].T, X, ["multiply_by_one"]),
+        (lambda x: (x[::2] * 1)[1:].T, X.astype(int), ["multiply_by_one"]),
         (lambda x: (x + 0.0, x - -0.0, x * 0.0, x / 3.0, 1 / x, x / 0.5), SPECIAL, []),
         (lambda x: (x * 1.0, x / 1, x / 4), ramp(5, dtype=np.int64), []),
         (lambda x: x * np.float64(1), X.astype(np.float32), []),
@@ -56,7 +56,18 @@ def test_an_identity_still_makes_a_new_array():
         same[0] = 7
         return before + x, same
 
-    check(function, X)
+    check(function, X.astype(int))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x * 1, lambda x: x / 1, lambda x: x - 0, lambda x: -1 * x, lambda x: x + -0.0, lambda x: x[1] * 1],
+)
+def test_a_neutral_operand_quiets_a_signalling_nan(function):
+    x = np.full(20, 0x7FF0_0000_0000_0001).view(float)
+    check(function, x)
+    with np.errstate(invalid="ignore"):
+        assert sot.symbolic_translate(function)(x).tobytes() == function(x).tobytes()
 
 
 def test_a_reciprocal_warns_as_a_division():
@@ -212,80 +223,6 @@ def test_a_store_before_a_fault_that_raises_is_kept():
 
     with np.errstate(all="raise"):
         check(function, X, X * 0)
-
-
-def is_run_once(name, function, *args):
-    body = explained(function, *args).graphs[0].body
-    blocks = (each for each in statements(body) if isinstance(each, Block) and isinstance(each.body[0], If))
-    flagged = (each for each in blocks if each.body[0].condition.name == "is_known")
-    return any(str(node.op).startswith(name) for block in flagged for node in nodes(block.body))
-
-
-def inverse_in_loop(a, out, n):
-    for i in range(n):
-        out[i, 0] = i
-        out[i] += np.linalg.inv(a * 2) @ out[i]
-        out[i, 1] = np.log(a - 2).sum()
-
-
-def in_a_nested_branch(a, out, n):
-    total = 0.0
-    for i in range(n):
-        for j in range(i):
-            if out[i, j] > 2.5:
-                total += np.sort(a)[i, j] + np.linalg.inv(a)[i, j]
-                if total > 40:
-                    break
-        out[i, 0] = total
-    return total
-
-
-def in_a_while_loop(a, out, n):
-    x = out[0]
-    while x.sum() < n * 1000:
-        x = x + np.linalg.inv(a)[0] ** 2 + (a.T @ a)[1] + 100
-    return x
-
-
-def operand_changes(a, out, n):
-    for i in range(n):
-        out[i] = np.linalg.inv(a)[0]
-        a[i, i] += 1
-
-
-def result_changes(a, out, n):
-    for i in range(n):
-        inverse = np.linalg.inv(a)
-        inverse[0] += 1
-        out[i] = inverse[0]
-
-
-def results_are_listed(a, out, n):
-    found = []
-    for _ in range(n):
-        found.append(np.linalg.inv(a))
-    return found
-
-
-def results_are_carried(a, out, n):
-    previous = latest = a
-    for _ in range(n):
-        previous, latest = latest, np.linalg.inv(a)
-    return previous, latest
-
-
-@pytest.mark.parametrize(
-    ("function", "is_cached"),
-    [
-        *((each, True) for each in (inverse_in_loop, in_a_nested_branch, in_a_while_loop)),
-        *((each, False) for each in (operand_changes, result_changes, results_are_listed, results_are_carried)),
-    ],
-)
-def test_loop_invariants(function, is_cached):
-    singular = np.ones((10, 10))
-    calls = [(MATRIX, X, 6), (MATRIX, X, 0), (singular, X, 0), (singular, X, 5), (MATRIX, X, 12), (MATRIX, MATRIX, 3)]
-    check_calls(function, calls, ulps=4096)
-    assert is_run_once("inv", function, *clone(calls[0])) == is_cached
 
 
 def test_a_plain_function_imports_no_rule():

@@ -40,6 +40,7 @@ from sot.ir.sizes import Size, Symbol
 from sot.ir.types import ArrayType, ScalarType
 from sot.ops.lanes import select
 from sot.ops.primitives import dtype_of
+from sot.passes.invariants import may_be_waiting
 from sot.passes.worth import SAVING_UNIT
 
 _BORROWED = 1
@@ -253,6 +254,10 @@ class Driver:
         with as_task(frame, trips, shared.grain, beginning_of(frame, loop, [loop]), shared.written) as task:
             first, stop = (counter.first + task.new_size(end, 0, sizes.INT64_MAX, 0) for end in ("%start", "%stop"))
             Driver(task)._loop(replace(loop, counter=Counter(counter.index, first, stop)))
+        if loop.label.parameters:  # What the chunks have cached is gone.
+            self._open(loop.label)
+            self._jump(loop.label, loop.arguments)
+            self._arrive(loop.label)
         frame.burn(FUEL)
         self._save(self.code.multiply(trips, _saving_of(loop)))
 
@@ -286,6 +291,8 @@ class Driver:
         with frame.scope():
             if needs_watching:
                 frame.watch_signals(loop)
+            if may_be_waiting(loop, frame.aliasing):
+                code.do('call void asm sideeffect "", "~{memory}"()')  # Or LLVM would read the flag only once.
             self._region(loop.body)
         if counter:
             code.start(after)

@@ -124,9 +124,9 @@ def _in_root(box: Box) -> Box:
 def has_independent_iterations(loop: Loop, graph: Graph, aliasing: Aliasing) -> bool:
     """Whether no iteration writes what another one touches."""
     counter, inner = loop.counter, defined_in(loop.body)
-    if not (counter and counter.index.symbol) or loop.label.parameters:
+    if not (counter and counter.index.symbol) or loop.carries_values:
         return False
-    merged = (value for value in inner if not value.node and is_array(value))
+    merged = (value for value in inner if not value.node and is_array(value) and aliasing.is_written(value))
     if any(not aliasing.sources(value) <= inner for value in merged):
         return False
     boxes, facts, index = outer_boxes(loop.body, inner), known_facts(graph), counter.index

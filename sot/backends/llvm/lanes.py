@@ -157,9 +157,17 @@ class Vector:
     def _binary(self, operation: str, other: Any) -> Vector:
         return self.made_by(f"{operation} {self}, {self._other(other).name}")
 
+    def _hiding(self, neutral: float) -> Vector:
+        """LLVM would fold `x * 1` or `x - 0` away, and so neither quiet a signalling NaN nor flag it."""
+        for number in (neutral, -neutral) if self.dtype.kind == "f" and self.name[0] != "%" else ():
+            if self.name == self.like(number).name:
+                single: Vector = constant(self.code, number, self.dtype)
+                return single.hidden().spread(self.width)
+        return self
+
     def _arithmetic(self, operation: str, other: Any) -> Vector:
-        other = self._other(other)
-        return self.code.computed(self._binary("f" * (self.dtype.kind == "f") + operation, other), self, other)
+        left, right = (each._hiding(float(operation == "mul")) for each in (self, self._other(other)))
+        return self.code.computed(left._binary("f" * (self.dtype.kind == "f") + operation, right), left, right)
 
     def __add__(self, other: Any) -> Vector:
         return self._arithmetic("add", other)
@@ -171,7 +179,7 @@ class Vector:
         return self._arithmetic("mul", other)
 
     def __truediv__(self, other: Any) -> Vector:
-        other = self._other(other)
+        other = self._other(other)._hiding(1.0)
         return self.code.computed(self._binary("fdiv", other), self, other, passed_on=1)
 
     def __and__(self, other: Any) -> Vector:

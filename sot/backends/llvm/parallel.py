@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from sot.backends.llvm.footprints import has_independent_iterations
 from sot.backends.llvm.frame import Frame
 from sot.backends.llvm.nest_builder import iteration_shape
 from sot.backends.llvm.tasks import Written, plan_undoing, was_given_up
 from sot.ir import sizes
-from sot.ir.graph import Block, Exit, If, Jump, Loop, Node, Region, is_array, statements
+from sot.ir.graph import Block, Exit, If, Jump, Loop, Node, Region, Statement, is_array, statements
 from sot.ops.linalg import Factorise
 from sot.ops.primitives import Allocate, Map, MatrixProduct, array_operand
 
 WORTH_A_TASK = 30_000  # nanoseconds
 _FEWEST_TRIPS = 8
 _TRIPS_OF_A_WHILE = 20
+_CHUNK_TO_INVARIANTS = 4  # Each chunk computes the cached invariants anew, so it must take this much longer.
 _LARGEST_MATRIX = 48 * 48  # Beyond it BLAS brings threads of its own.
 
 
@@ -42,13 +43,17 @@ def _node_time(node: Node) -> float:
     return 2 + max(sizes.estimate(sizes.product(shape)), 0) * (1 + cost) / 30
 
 
+def _is_cached(statement: Statement) -> TypeGuard[Block]:
+    return isinstance(statement, Block) and statement.runs_once
+
+
 def nanoseconds_for(region: Region) -> float:
-    """A rough guess, for one thread."""
+    """A rough guess, for one thread, without cached invariants."""
     total = 0.0
     for statement in region:
         if isinstance(statement, Node):
             total += _node_time(statement)
-        elif isinstance(statement, If | Block | Loop):
+        elif isinstance(statement, If | Block | Loop) and not _is_cached(statement):
             repeats = trips_of(statement) if isinstance(statement, Loop) else 0.5 if isinstance(statement, If) else 1
             total += repeats * (0.5 + nanoseconds_for(statement.body))
     return total
@@ -73,12 +78,14 @@ def _runs_to_its_end(loop: Loop) -> bool:
 
 
 def plan_sharing(frame: Frame, loop: Loop) -> SharedLoop | None:
-    if loop.label.parameters or not loop.counter or was_given_up(frame, loop):
+    if loop.carries_values or not loop.counter or was_given_up(frame, loop):
         return None
     time, trips = nanoseconds_for([loop]), trips_of(loop)
-    if time < WORTH_A_TASK or trips < _FEWEST_TRIPS or not _runs_to_its_end(loop):
+    invariants = sum(nanoseconds_for(each.body) for each in statements(loop.body) if _is_cached(each))
+    chunk_time = max(WORTH_A_TASK / 8, _CHUNK_TO_INVARIANTS * invariants)
+    if time < max(WORTH_A_TASK, 2 * chunk_time) or trips < _FEWEST_TRIPS or not _runs_to_its_end(loop):
         return None
     if not has_independent_iterations(loop, frame.graph, frame.aliasing):
         return None
     written = plan_undoing(frame, [loop], time)
-    return None if written is None else SharedLoop(written, int(trips * WORTH_A_TASK / 8 / time) + 1)
+    return None if written is None else SharedLoop(written, int(trips * chunk_time / time) + 1)
