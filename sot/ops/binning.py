@@ -32,6 +32,7 @@ _MOST_BINS = 1 << 13
 
 def bins_of(x: Any, first: Any, last: Any, bins: Any) -> Any:
     """What the graph's Python form calls. Elements outside the range get one more bin."""
+    first, last, bins = (np.asarray(each).item() for each in (first, last, bins))  # The judge of warnings gives arrays.
     found = np.searchsorted(np.linspace(first, last, int(bins) + 1)[:-1], x, "right") - 1
     return np.where((x >= first) & (x <= last), found, int(bins))
 

@@ -39,7 +39,7 @@ def __getattr__(name: str) -> Any:
 
 def pass_names(passes: Any) -> tuple[str, ...]:
     """The keys of the registered passes that `passes=` names. Raises PassError for an unknown one."""
-    if passes is None or (isinstance(passes, list | tuple) and not any(passes)):
+    if passes is None or (isinstance(passes, list | tuple) and all(each == "" for each in passes)):
         return ()
     from sot.passes.rules import registered_keys
 

@@ -46,6 +46,16 @@ def _may_repeat(graph: Graph) -> bool:
     return False
 
 
+def _homes(graph: Graph, uses: Uses) -> dict[Value | None, Node]:
+    """For each elementwise result, the node whose loop will compute it: its own, unless all readers have the same."""
+    homes: dict[Value | None, Node] = {}
+    for node in reversed(list(nodes(graph.body))):
+        if node.result and _is_elementwise(node):
+            theirs = {homes.get(user.result, user) if isinstance(user, Node) else node for user in uses[node.result]}
+            homes[node.result] = theirs.pop() if len(theirs) == 1 else node
+    return homes
+
+
 class _Merger:
     def __init__(self, graph: Graph) -> None:
         self.sharing, self.uses = Sharing(graph), Uses(graph.body)
@@ -55,11 +65,7 @@ class _Merger:
         self._available: dict[Any, Value] = {}
         self._clock = itertools.count(1)
         self._last_write: defaultdict[Value, int] = defaultdict(int)
-        self._homes: dict[Value, object] = {}
-        for node in reversed(list(nodes(graph.body))):
-            if node.result and _is_elementwise(node):
-                homes = {self._homes.get(getattr(user, "result", None), user) for user in self.uses[node.result]}  # type: ignore[arg-type]
-                self._homes[node.result] = next(iter(homes)) if len(homes) == 1 and isinstance(*homes, Node) else node  # type: ignore[arg-type, call-arg]
+        self._homes = _homes(graph, self.uses)
 
     def _note_writes(self, node: Node) -> None:
         for index in node.op.writes:

@@ -210,7 +210,7 @@ class _Results(tuple[Any, ...]):
 class Term:
     """An input of a pattern, or the result of a call. NumPy's functions, operators and methods apply to it."""
 
-    __bool__ = __len__ = __index__ = __float__ = __array__ = __setitem__ = _refuse
+    __bool__ = __len__ = __index__ = __float__ = _refuse
 
     def __init__(self, name: str = "", call: CallTerm | None = None, item: int | None = None) -> None:
         self.name, self.call, self.item = name, call, item
@@ -219,6 +219,12 @@ class Term:
         if "out" in kwargs or method == "at":
             raise TypeError("a pattern cannot write to an array")
         return _call(ufunc if method == "__call__" else getattr(ufunc, method), args, kwargs)
+
+    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+        raise TypeError("a pattern cannot write to an array")
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("a pattern cannot convert its values with np.array, np.asarray or the like")
 
     def __array_function__(self, function: Any, types: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return _call(function, args, kwargs)

@@ -479,3 +479,20 @@ def test_bad_names_and_specs(log_rule, monkeypatch):
     monkeypatch.setenv("SOT_PASSES", "other")
     with pytest.raises(PassError, match="'other': it is not registered"):
         sot.symbolic_translate(shift)(X)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "cause"),
+    [(lambda x: np.sin(np.asarray(x)), "np.asarray"), (lambda x: x.__setitem__(0, 1), "cannot write")],
+)
+def test_a_pattern_that_converts_or_writes_is_told_so(pattern, cause):
+    def unfit():
+        return pattern, lambda x: x
+
+    with pytest.raises(sot.passes.PassError, match=f"unfit.*{cause}"):
+        RegisterPass(unfit)
+
+
+def test_a_missing_pass_in_a_list_is_refused():
+    with pytest.raises(TypeError, match="not as None"):
+        sot.symbolic_translate(np.sin, passes=[None])

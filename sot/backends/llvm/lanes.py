@@ -159,7 +159,8 @@ class Vector:
 
     def _hiding(self, neutral: float) -> Vector:
         """LLVM would fold `x * 1` or `x - 0` away, and so neither quiet a signalling NaN nor flag it."""
-        for number in (neutral, -neutral) if self.dtype.kind == "f" and self.name[0] != "%" else ():
+        is_programs = self.code.is_watching or self.width == 1  # Not a step of a formula that cannot fault.
+        for number in (neutral, -neutral) if is_programs and self.dtype.kind == "f" and self.name[0] != "%" else ():
             if self.name == self.like(number).name:
                 single: Vector = constant(self.code, number, self.dtype)
                 return single.hidden().spread(self.width)
