@@ -16,7 +16,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from importlib.machinery import SourceFileLoader
+from importlib.machinery import SourceFileLoader, SourcelessFileLoader
 from types import CodeType, FunctionType, ModuleType, TracebackType
 from typing import Any
 
@@ -86,6 +86,7 @@ def _parser() -> argparse.ArgumentParser:
         "python -m sot",
         usage="%(prog)s [--report PAGE] (script.py | -m module) [argument ...]",
         description="Runs an unchanged Python program, and compiles its hot functions.",
+        epilog="Python's own options come first, as in python -u -m sot script.py.",
         allow_abbrev=False,
     )
     parser.add_argument("--report", metavar="PAGE", help="write an HTML report to this file, or with - text to stderr")
@@ -97,6 +98,8 @@ def _parser() -> argparse.ArgumentParser:
 def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
     """Our options up to the program's name, and what follows it, which argparse must not touch."""
     for index, argument in enumerate(arguments):
+        if argument.startswith("-m") and argument != "-m":
+            return [*arguments[:index], "-m", argument.removeprefix("-m")], arguments[index + 1 :]
         if not argument.startswith("-") and arguments[index - 1 : index] != ["--report"]:
             return arguments[: index + 1], arguments[index + 1 :]
     return arguments, []
@@ -139,7 +142,11 @@ def _load(name: str, is_module: bool, program: ModuleType) -> tuple[Callable[...
     except OSError as error:
         print(f"{sys.executable}: can't open file {path!r}: [Errno {error.errno}] {error.strerror}", file=sys.stderr)
         raise SystemExit(2) from None
-    vars(program).update(__file__=path, __cached__=None, __loader__=SourceFileLoader("__main__", path))
+    is_compiled = path.endswith(".pyc")
+    loader = (SourcelessFileLoader if is_compiled else SourceFileLoader)("__main__", path)
+    vars(program).update(__file__=path, __cached__=None, __loader__=loader)
+    if is_compiled:
+        return exec, (loader.get_code("__main__"), vars(program))
     code = compile(source, path, "exec", dont_inherit=True)
     return exec, (with_loops_as_functions(code, source, vars(program)), vars(program))
 
@@ -197,7 +204,9 @@ def _deliver(report: Report, path: str) -> None:
 def main() -> None:
     parser = _parser()
     ours, theirs = _split(sys.argv[1:])
-    options = parser.parse_args(ours)
+    options, unknown = parser.parse_known_args(ours)
+    if unknown:
+        parser.error(f"there is no option {unknown[0]}. {parser.epilog}")
     is_module = options.module is not None
     if not (names := options.module if is_module else options.script):
         parser.error("give a script, or -m and a module")

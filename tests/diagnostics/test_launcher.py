@@ -1,6 +1,7 @@
 """python -m sot, against python itself."""
 
 import os
+import py_compile
 import subprocess
 import sys
 from pathlib import Path
@@ -122,7 +123,9 @@ def run(folder, *arguments, **variables):
         ["package/tool.py", "raise KeyboardInterrupt"],
         ["-m", "package.tool", "sys.exit('told')", "--help"],
         ["-m", "package", "1 / 0"],
+        ["-mpackage.tool", "pass", "--report", "page"],
         ["package", "pass"],
+        ["tool.pyc", "pass"],
         ["-m", "missing"],
         ["missing.py"],
         ["broken.py"],
@@ -133,6 +136,7 @@ def test_a_program_sees_and_does_what_it_would_under_python(tmp_path, arguments)
     (tmp_path / "package").mkdir()
     for name in ("tool.py", "__main__.py"):
         (tmp_path / "package" / name).write_text(INTROSPECTION)
+    py_compile.compile(tmp_path / "package" / "tool.py", tmp_path / "tool.pyc")
     (tmp_path / "broken.py").write_text("def f(:\n")
     assert run(tmp_path, "-m", "sot", *arguments) == run(tmp_path, *arguments)
 
@@ -186,7 +190,8 @@ def test_disable_leaves_the_program_to_cpython(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "told"), [([], "give a script"), (["--report", "hot.py", "data"], "--report needs")]
+    ("arguments", "told"),
+    [([], "give a script"), (["--report", "hot.py", "data"], "--report needs"), (["-u", "hot.py"], "come first")],
 )
 def test_misuse_is_explained(tmp_path, arguments, told):
     code, _, errors = run(tmp_path, "-m", "sot", *arguments)
