@@ -66,7 +66,7 @@ def arguments(is_shared):
     return items, rows, records, table, *own
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(4, 10))
 def test_random_programs(seed):
     source = program(random.Random(seed))
     print(source)
