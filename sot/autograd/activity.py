@@ -9,8 +9,10 @@ from typing import Any
 from sot.autograd import library, partials
 from sot.autograd.errors import GradientError, no_derivative
 from sot.autograd.markers import Custom, Detach, Hook
+from sot.autograd.regions import free_values
 from sot.autograd.sharing import Sharing, owner_of
-from sot.ir.graph import Jump, Loop, Node, Operand, Region, Value, is_array, nodes, statements
+from sot.ir.aliasing import Aliasing
+from sot.ir.graph import Graph, Jump, Loop, Node, Operand, Region, Value, is_array, nodes, statements
 from sot.ir.types import ObjectType
 from sot.ops import elementwise as ew
 from sot.ops.primitives import Call, Map, dtype_of
@@ -47,6 +49,25 @@ def _closure(starts: Iterable[Value], edges: dict[Value, list[Value]]) -> set[Va
     return found
 
 
+def _through_containers(region: Region) -> list[tuple[Value, Value]]:
+    """A write to an object, or to an array that was fetched from one, may be seen through whatever else holds it."""
+    fetched = library.fetched_arrays(region)
+    writes = [(node, each) for node in nodes(region) for each in _names(node.operands[i] for i in node.op.writes)]
+    if not fetched and all(is_array(target) for _, target in writes):
+        return []
+    aliasing = Aliasing(Graph("", [], [], region))
+    outer = [each for each in free_values(region) if isinstance(each.type, ObjectType)]
+    flows = []
+    for node, target in writes:
+        holders = aliasing.sources(target)
+        if not is_array(target):
+            holders = frozenset(each for each in holders if not is_array(each))
+        if target in fetched or not is_array(target):
+            is_log = isinstance(node.op, Call) and node.op.function is list.append and target in outer
+            flows += [(target, each) for each in (*holders, *(() if is_log or holders.isdisjoint(outer) else outer))]
+    return flows
+
+
 class Activity:
     """With `by_reference`, derivatives are passed along by jumps as the arrays are, and so share memory as they do."""
 
@@ -56,6 +77,7 @@ class Activity:
         self.sharing = Sharing(region, library.viewed_by)
         hazards = list(self.sharing.hazards)
         flows = [(hazard.written, hazard.read) for hazard in hazards if _names([hazard.read])]
+        flows += _through_containers(region)
         for statement in statements(region):
             if isinstance(statement, Node):
                 targets = _names([statement.result, *(statement.operands[index] for index in statement.op.writes)])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from sot.autograd.errors import GradientError
+from sot.autograd.library import fetched_arrays
 from sot.autograd.markers import Hook
 from sot.autograd.regions import definitions, free_values
 from sot.executor.executor import Executor
@@ -28,11 +29,11 @@ def _refusal(reason: Reason, detail: str, node: Node) -> GradientError:
 def outer_writes(region: Region) -> dict[Value, Node]:
     """The arrays and lists from before the region that it may change, each with a write."""
     aliasing, defined = Aliasing(Graph("", [], [], region)), definitions(region)
-    found: dict[Value, Node] = {}
+    found, fetched = dict[Value, Node](), fetched_arrays(region)
     for node in nodes(region):
         for target in (node.operands[index] for index in node.op.writes):
             outer = [each for each in aliasing.sources(target) if each not in defined]
-            if is_array(target) and not all(map(is_array, outer)):
+            if is_array(target) and root_of(target) in fetched and not all(map(is_array, outer)):
                 raise _refusal(Reason.SHARED_MEMORY, "an array from a long list is changed in place", node)
             found |= {each: node for each in outer if is_array(each) == is_array(target) and each not in found}
     return dict(sorted(found.items(), key=lambda pair: (pair[1].location.line, pair[0].register or 0)))

@@ -15,8 +15,9 @@ from sot.autograd import factorisations as _factorisations  # noqa: F401 - it ad
 from sot.autograd.emitter import Emitter
 from sot.autograd.errors import no_derivative
 from sot.autograd.movers import MOVERS, moved
+from sot.autograd.regions import passed_together
 from sot.autograd.terms import Dual, Term
-from sot.ir.graph import Node, Operand, is_array, type_of
+from sot.ir.graph import Node, Operand, Region, Value, is_array, nodes, type_of
 from sot.ir.sizes import Expr
 from sot.ir.types import ArrayType, ObjectType
 from sot.ops.primitives import Call, Slot, Unbox, array_operand
@@ -54,12 +55,21 @@ def has_rule(function: Any) -> bool:
 
 
 def call_behind(unbox: Node) -> tuple[Node | None, tuple[Any, ...]]:
-    """The call whose result this is, and its place in that result."""
+    """The library call whose result this is, and its place in that. None for an item of a list or an instance."""
     node: Node | None = unbox
     place: tuple[Any, ...] = ()
     while node and isinstance(node.op, Unbox):
         place, node = (*node.operands[1:], *place), array_operand(node).node
-    return node if node and isinstance(node.op, Call) else None, place
+    is_result = node and isinstance(node.op, Call) and node.result and node.result.type == ObjectType()
+    return node if is_result else None, place
+
+
+def fetched_arrays(region: Region) -> set[Value]:
+    """Those that may have come out of a list or an instance."""
+    unboxed = (node for node in nodes(region) if isinstance(node.op, Unbox) and not call_behind(node)[0])
+    arrays = [node.result for node in unboxed if is_array(node.result)]
+    groups = passed_together(region) if arrays else {}
+    return {each for array in arrays for each in groups.get(array, [array])}
 
 
 def influences(call: Node) -> Sequence[Operand]:
@@ -138,7 +148,7 @@ def linearise(g: Emitter, unbox: Node, dual: Callable[[Operand], Dual]) -> Opera
     call, place = call_behind(unbox)
     assert unbox.result
     if not (call and isinstance(call.op, Call)) or any(type_of(each) == ObjectType(list) for each in call.operands):
-        raise no_derivative("this use of a list", unbox.location)
+        raise no_derivative("an item of a long list or of an object in one", unbox.location)
     result = dual(unbox.result)
     result.place = place
     try:

@@ -10,7 +10,7 @@ import numpy as np
 
 from sot.autograd.emitter import Emitter
 from sot.ir import sizes
-from sot.ir.graph import Operand, Value
+from sot.ir.graph import Operand, Value, is_operand
 from sot.ir.sizes import Size
 from sot.ir.types import DTYPES, ArrayType, DType, ObjectType
 from sot.ops import elementwise as ew
@@ -18,7 +18,7 @@ from sot.ops.arguments import shape_of
 from sot.ops.creation import count
 from sot.ops.indexing import Span, window
 from sot.ops.movement import Gather
-from sot.ops.primitives import Call, Slot, Unbox
+from sot.ops.primitives import Call, Slot, Unbox, dtype_of
 from sot.ops.registry import NotNative
 
 _INDEX = DTYPES["l"]
@@ -50,6 +50,11 @@ _GROUPS: list[tuple[Sequence[Any], tuple[int | str, ...]]] = [
     ((np.copyto, np.fill_diagonal, np.ndarray.fill), (0, 1)),
 ]  # fmt: skip
 MOVERS = {function: holders for functions, holders in _GROUPS for function in functions}
+_OPTIONS = frozenset[Any]({
+    "axis", "axes", "axis1", "axis2", "source", "destination", "start", "shape", "newshape", "ndmin", "k", "shift",
+    "reps", "repeats", "indices", "obj", "pad_width", "mode", "wrap", "where", "order", "copy", "dtype", "casting",
+    "indexing", "sparse",
+})  # fmt: skip
 _MOVING_PADS = ("constant", "edge", "reflect", "symmetric", "wrap")
 
 
@@ -61,11 +66,12 @@ def where_elements_go(function: Any, place: tuple[int, ...], /, *args: Any, **kw
     return np.array(args[0] if result is None else result, np.intp, order="C")
 
 
-def _check_form(op: Call) -> None:
+def _check_form(op: Call, holders: Sequence[int | str]) -> None:
     options = dict[Any, Any]([*enumerate(op.arguments), *op.keywords])
     texts = [each.lower() for each in options.values() if isinstance(each, str)]
     is_pad = op.function is np.pad
-    if "out" in options or (is_pad and (not set(texts) <= set(_MOVING_PADS))) or {"a", "k"}.intersection(texts):
+    is_unknown = not _OPTIONS.union(holders).issuperset(dict(op.keywords))
+    if is_unknown or (is_pad and (not set(texts) <= set(_MOVING_PADS))) or {"a", "k"}.intersection(texts):
         raise NotNative("this form does more than move elements")
 
 
@@ -80,7 +86,7 @@ def moved(
     keeps_constants: bool = False,
 ) -> Value:
     """The call on other elements. `arguments` give an operand's elements (None for zeros), value and shape."""
-    _check_form(op)
+    _check_form(op, holders)
     elements, value, shape = arguments
     operands: list[Operand] = []
     pool: list[tuple[Size, Operand]] = []
@@ -99,10 +105,11 @@ def moved(
             return type(part)(translated(each, holds_elements) for each in part)
         if isinstance(part, slice):
             return slice(*translated((part.start, part.stop, part.step), False))
+        given = value(part.position) if isinstance(part, Slot) and not holds_elements else part
+        if not holds_elements and is_operand(given) and dtype_of(given).kind in "fc":
+            raise NotNative("a number that is not an element would be taken for a position")
         if isinstance(part, Slot):
-            operands.append(
-                numbered(elements(part.position), shape(part.position)) if holds_elements else value(part.position)
-            )
+            operands.append(numbered(elements(part.position), shape(part.position)) if holds_elements else given)
         elif holds_elements:
             operands.append(numbered(part if keeps_constants else None, ()))
         else:

@@ -24,7 +24,7 @@ def inner(first, second):
 
 def moved(args, along, step):
     pairs = zip(leaves(args), leaves(along), strict=True)
-    shifted = [np.array(a + step * d, order="F" if np.isfortran(np.asarray(a)) else "C") for a, d in pairs]
+    shifted = [np.array(a + step * d, order="F" if np.asarray(a).flags.fnc else "C") for a, d in pairs]
     return rebuilt(
         args, [new if isinstance(a, np.ndarray) else type(a)(new) for a, new in zip(leaves(args), shifted, strict=True)]
     )

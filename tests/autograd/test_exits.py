@@ -97,6 +97,11 @@ def draws(x):
     return np.random.gamma(x).sum()
 
 
+def puts_by_keyword(x):
+    np.put(x, [0], v=2)
+    return x.sum()
+
+
 def lists(x):
     return x.tolist()[0]
 
@@ -127,6 +132,7 @@ REFUSED = [
     transforms,
     percentiles,
     draws,
+    puts_by_keyword,
     lists,
     partitions,
     multiplies_at,
@@ -207,6 +213,19 @@ def test_effects_happen_once_and_the_argument_is_left_alone():
     assert_close(grad(simulation.run)(k), 20 * X**19)
     assert_close((k, simulation.state, simulation.last, simulation.history), (X, X**20, 2 * X**20, [X[0] ** 20]))
     assert simulation.calls == 1
+
+
+def test_written_arrays_can_be_logged():
+    def logs(u, history):
+        for _ in range(20):
+            u = u.copy()
+            u[0] *= u[1]
+            history.append(u)
+        return u[0]
+
+    history = []
+    assert grad(logs)(np.ones(2), history).tolist() == [1, 20]
+    assert len(history) == 20
 
 
 def test_repeated_calls_discard_their_writes():
@@ -319,3 +338,57 @@ def test_a_loop_that_writes_one_element_saves_one_element():
 
     graph = str(sot.explain(grad(product), np.ones(size)).graphs[0])
     assert [line.split()[1] for line in graph.splitlines() if "= empty" in line] == [f"float64[{size - 2}]"]
+
+
+class Particle:
+    def __init__(self, x):
+        self.x = x
+
+
+def moves_objects(k, particles, grid):
+    for particle in particles:
+        particle.x = particle.x * k
+    return sum(particle.x for particle in particles)
+
+
+def moves_objects_of_another_list(k, particles, grid):
+    for particle in particles:
+        particle.x = particle.x * k
+    return sum(particle.x for particle in grid[-1])
+
+
+def fills_nested_lists(k, particles, grid):
+    for i in range(100):
+        grid[i][0] = k * i
+    return sum(grid[i][0] for i in range(100))
+
+
+def fills_its_own_nested_lists(k, particles, grid):
+    rows = [[0.0] * 100 for _ in range(100)]
+    for i in range(100):
+        rows[i][i] = k * i
+    return sum(rows[i][i] for i in range(100))
+
+
+def fills_arrays_in_a_list(k, particles, grid):
+    rows = [np.zeros(2) for _ in range(100)]
+    for i in range(100):
+        rows[i][0] = k * i
+    return sum(row[0] for row in rows)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        moves_objects,
+        moves_objects_of_another_list,
+        fills_nested_lists,
+        fills_its_own_nested_lists,
+        fills_arrays_in_a_list,
+    ],
+)
+def test_a_value_that_passes_through_a_long_container_is_refused(function):
+    for transform in grad, forward_grad:
+        particles = [Particle(1.0) for _ in range(100)]
+        with pytest.raises(GradientError):
+            transform(function)(2.0, particles, [*([0.0] * 100 for _ in range(100)), particles[::-1]])
