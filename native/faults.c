@@ -10,7 +10,7 @@
 int64_t sot_call_number;
 
 static PyObject *errstate_variable, *read_errstate, *warnings_globals, *filters_name;
-static PyObject *known_errstate;
+static PyObject *known_errstate, *known_filters;
 static int known_policy = -1;
 
 static int describe_errstate(void)
@@ -34,6 +34,10 @@ static int describe_errstate(void)
 static bool warnings_may_raise(void)
 {
     PyObject *filters = PyDict_GetItem(warnings_globals, filters_name);
+    if (UNLIKELY(filters != known_filters)) { /* A new `catch_warnings` block has heard nothing yet. */
+        Py_XSETREF(known_filters, Py_XNewRef(filters));
+        sot_call_number++;
+    }
     for (Py_ssize_t i = 0; filters && PyList_Check(filters) && i < PyList_GET_SIZE(filters); i++) {
         PyObject *filter = PyList_GET_ITEM(filters, i);
         if (!PyTuple_Check(filter) || PyTuple_GET_SIZE(filter) != 5)

@@ -109,6 +109,8 @@ def is_builtin(cls: type) -> bool:
 
 def bases_of(ex: Executor, cls: type) -> tuple[type, ...]:
     """The method resolution order, guarded."""
+    if not cls.__mro__:
+        raise unsupported("a class that is still being made")
     if not is_builtin(cls):
         ex.guards.check_whether_is(ex.guards.load(Kind.ATTRIBUTE, ex.guards.constant(cls), "__mro__"), cls.__mro__)
     return cls.__mro__
@@ -230,7 +232,8 @@ def _from_instance(ex: Executor, owner: Object | NamedTuple, name: str, resumabl
             return own
     if found is UNBOUND or kind is MemberDescriptorType:
         fallback = class_attribute(ex, cls, "__getattr__")
-        return fallback if fallback is UNBOUND else calls.call(ex, fallback, [receiver, name], resumable=resumable)
+        # CPython adds the name and the object to an AttributeError from there, which a resumed frame would not do.
+        return fallback if fallback is UNBOUND else calls.call(ex, fallback, [receiver, name], resumable=False)
     # An AttributeError from a property goes to __getattr__, which a resumed frame would not do.
     resumable = resumable and (_is_function(found) or class_attribute(ex, cls, "__getattr__") is UNBOUND)
     return _bind(ex, found, receiver, cls, resumable)
@@ -259,12 +262,18 @@ def _from_class(ex: Executor, cls: type, name: str) -> Any:
     raise unsupported(f"the attribute {name} of the class {cls.__name__}")
 
 
-def _from_super(ex: Executor, proxy: Super, name: str) -> Any:
+def class_behind(ex: Executor, proxy: Super) -> type:
+    """The class whose bases the proxy searches."""
     receiver = ex.resolve(proxy.receiver)
     cls = receiver if isinstance(receiver, type) else class_of(ex, receiver)
-    bases = bases_of(ex, cls)
-    if proxy.after not in bases:
+    if proxy.after not in bases_of(ex, cls):
         raise raises("super() is given an unrelated object")
+    return cls
+
+
+def _from_super(ex: Executor, proxy: Super, name: str) -> Any:
+    receiver, cls = ex.resolve(proxy.receiver), class_behind(ex, proxy)
+    bases = bases_of(ex, cls)
     for base in bases[bases.index(proxy.after) + 1 :]:
         if name in vars(base) if is_builtin(base) else _own_in_class(ex, base, name) is not UNBOUND:
             found = class_attribute(ex, base, name)
@@ -273,14 +282,15 @@ def _from_super(ex: Executor, proxy: Super, name: str) -> Any:
 
 
 def _from_module(ex: Executor, module: ModuleType, name: str) -> Any:
-    if module.__name__ == "sot":
+    module_name = vars(module).get("__name__")
+    if module_name == "sot":
         getattr(module, name, None)  # Its heavier parts are imported on first use.
     namespace = ex.inputs.known_object(vars(module))
     if namespace and (namespace, name) in ex.path.heap:
         return containers.present(ex, ex.path.heap[namespace, name])
     found = ex.inputs.if_present(ex.guards.load(Kind.ATTRIBUTE, ex.guards.constant(module), name))
     if type(module) is not ModuleType or found is UNBOUND:
-        raise unsupported(f"the attribute {name} of the module {module.__name__}")
+        raise unsupported(f"the attribute {name} of the module {module_name}")
     return found
 
 

@@ -255,7 +255,8 @@ def _super(ex: Executor, after: Any = UNBOUND, receiver: Any = UNBOUND, /) -> Su
         receiver = containers.content(ex, ex.resolve(variables[0]), CONTENTS) if in_cell else variables[0]
     if receiver is UNBOUND or not isinstance(after := ex.resolve(after), type):
         raise unsupported("this form of super")
-    return Super(after, receiver)
+    attributes.class_behind(ex, proxy := Super(after, receiver))
+    return proxy
 
 
 @handles(range)

@@ -416,7 +416,7 @@ class Executor:
 
     def _depart(self, error: BreakGraphError | None, stops: list[int], *, interpret: bool) -> None:
         rebuilder = Rebuilder(self.inputs, self.sites, self.path.heap)
-        snapshot = rebuilder.continuing((*self.callers, self.frame()), interpret=interpret)
+        snapshot = rebuilder.continuing((*self.callers, self.frame()), interpret=interpret, is_break=True)
         snapshot.is_doomed = bool(error and error.reason is Reason.RAISES)
         self.departures[snapshot] = self._departure(error, stops)
         self.path.block.end = Exit(snapshot)

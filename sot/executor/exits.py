@@ -11,7 +11,7 @@ import numpy as np
 
 from sot import native
 from sot.executor.inputs import Inputs
-from sot.executor.paths import Frame, Heap, contents_by_object
+from sot.executor.paths import Frame, Heap, contents_by_object, references
 from sot.executor.values import (
     CONTENTS,
     TWIN,
@@ -39,7 +39,8 @@ from sot.executor.values import (
 from sot.frontend.flow import Flow
 from sot.frontend.resume import Callee, build_resume_code
 from sot.ir import recipes
-from sot.ir.graph import Location, Snapshot, Value
+from sot.ir.aliasing import root_of
+from sot.ir.graph import Location, Snapshot, Value, is_array
 from sot.ir.recipes import Boxed, Call, Constant, Recipe, Register, Select, Sequence, Tuple
 from sot.ir.sizes import Expr
 from sot.ops.faults import errstate_ignoring
@@ -142,21 +143,33 @@ class Rebuilder:
     def returning(self, result: Any, location: Location) -> Snapshot:
         return self._finish(self._recipe(result), location, is_return=True)
 
-    def continuing(self, frames: tuple[Frame, ...], *, interpret: bool) -> Snapshot:
+    def continuing(self, frames: tuple[Frame, ...], *, interpret: bool, is_break: bool = False) -> Snapshot:
         """Each frame goes on in CPython, with its callee on its stack. Without `interpret` guards are tried first."""
-        saved = [self._saved(frame, interpret or frame.callee is not None) for frame in frames]
+        exposed = self._exposed(frames) if is_break else set()
+        saved = [self._saved(frame, interpret or frame.callee is not None, exposed) for frame in frames]
         # Where the innermost frame waits for a callee, it is a library call that has failed.
         continuation: tuple[Recipe, ...] = (Constant(native.Failure()),) if frames[-1].callee else ()
         for parts in reversed(saved):
             continuation = (Call(native.Continuation, (*parts, *continuation)),)
         return self._finish(continuation[0], frames[-1].location, is_return=False)
 
-    def _saved(self, frame: Frame, interpret: bool) -> list[Recipe]:
+    def _exposed(self, frames: tuple[Frame, ...]) -> set[int]:
+        """The ids of the objects that CPython gets hold of. It may keep only a weak reference or an address."""
+        roots: list[Any] = [owner for owner in self._contents if owner.origin]
+        for frame in frames:
+            live = frame.flow.live[frame.position]
+            roots += [*frame.stack, *(value for index, value in enumerate(frame.variables) if live >> index & 1)]
+        reached = list(references(roots, self._contents))
+        arrays = [value for value in reached if is_array(value)]
+        objects = [value for value in reached if isinstance(value, Object | Function | Generator | Partial)]
+        return set(map(id, (*arrays, *map(root_of, arrays), *objects)))
+
+    def _saved(self, frame: Frame, interpret: bool, exposed: set[int]) -> list[Recipe]:
         live = frame.flow.live[frame.position]
         # A dead variable still keeps its object alive, which the program can notice. A dead number cannot.
         variables = [
             value
-            if live >> index & 1 or isinstance(value, Unread) or (isinstance(value, Object) and value.origin)
+            if live >> index & 1 or id(value) in exposed or (isinstance(value, Unread | Object) and value.origin)
             else native.UNBOUND
             for index, value in enumerate(frame.variables)
         ]

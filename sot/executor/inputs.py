@@ -6,7 +6,6 @@ Floats are always inputs. An int or a size is a constant until its entry point h
 from __future__ import annotations
 
 import enum
-import sys
 from collections import defaultdict
 from dataclasses import replace
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
@@ -23,7 +22,7 @@ from sot.ir.builder import Builder
 from sot.ir.graph import Value, is_array
 from sot.ir.sizes import INT64_MAX, INT64_MIN, Size, Symbol
 from sot.ir.types import DTYPES, INT, SCALAR_TYPES, ArrayType, ObjectType, Type, is_supported
-from sot.ops.purity import GLOBAL_STREAM
+from sot.ops.purity import GLOBAL_STREAM, has_random_module
 from sot.utils.errors import unsupported
 from sot.utils.settings import ENV_ALLOW_DYNAMIC_SHAPE, ENV_ENABLE_0_SIZE_FALLBACK, ENV_SPECIALIZED_DIM_NUMBERS
 
@@ -63,6 +62,8 @@ def _is_pinned(value: Any) -> bool:
     cls = type(value)
     if cls is frozenset or issubclass(cls, enum.Enum):
         return is_plain_data(value)
+    if issubclass(cls, ModuleType):  # The compiler handles a constant freely, which a lazy module would notice.
+        return cls.__getattribute__ is ModuleType.__getattribute__
     return is_skipped(value) if cls is FunctionType else issubclass(cls, _PINNED_TYPES) or is_cython_function(value)
 
 
@@ -207,9 +208,9 @@ class Inputs:
 
     def _method(self, origin: Origin) -> Any:
         receiver = origin.value.__self__
-        random = sys.modules.get("numpy.random")
-        is_global_stream = receiver is GLOBAL_STREAM or (random and receiver is random.mtrand._rand)
-        if receiver is None or isinstance(receiver, ModuleType | np.ufunc) or is_global_stream:
+        is_global_stream = receiver is GLOBAL_STREAM or (has_random_module() and receiver is np.random.mtrand._rand)
+        is_namespace = issubclass(type(receiver), ModuleType | np.ufunc) and _is_pinned(receiver)
+        if receiver is None or is_namespace or is_global_stream:
             return self._pinned(origin)
         cls = self.guards.check_type(origin)
         bound_to = self.unread(self.guards.load(Kind.ATTRIBUTE, origin, "__self__"))

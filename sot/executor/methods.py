@@ -15,7 +15,7 @@ from sot.executor import attributes, calls, containers, fetching, iteration, ope
 from sot.executor.handlers import HANDLERS, handles
 from sot.executor.inputs import is_plain_data
 from sot.executor.values import CONTENTS, DICT_VIEWS, Deferred, Items, NamedTuple, Object, RealList
-from sot.frontend.instructions import merge_keywords
+from sot.frontend.instructions import merge_keywords, merge_mapping
 from sot.ir.graph import is_array
 from sot.ir.types import BOOL, INT, ScalarType
 from sot.native import UNBOUND
@@ -189,6 +189,13 @@ def _dict(ex: Executor, source: Any = (), /, **more: Any) -> Object:
 @handles(dict.copy)
 def _copy_dict(ex: Executor, owner: Any, /) -> Object:
     return _dict(ex, _receiver(ex, owner, dict))
+
+
+@handles(merge_mapping)
+def _merge_mapping(ex: Executor, owner: Any, more: Any, /) -> None:
+    if not containers.is_a(ex.resolve(more), dict):
+        raise unsupported("`**` of something that is not a dict")
+    _update(ex, owner, more)
 
 
 @handles(merge_keywords)

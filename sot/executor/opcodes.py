@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from types import CellType, ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -131,6 +131,8 @@ def import_(ex: Executor, name: str) -> None:
     whole, first = (ex.inputs.read(ex.guards.load(Kind.ITEM, modules, each)) for each in (name, name.partition(".")[0]))
     if level or not isinstance(whole, ModuleType) or not isinstance(first, ModuleType):
         raise unsupported(f"the first or a relative import of {name}")
+    for member in members or ():
+        attributes.load(ex, whole, member)  # One that is missing may be a submodule, which CPython has to import.
     _push(ex, whole if members else first)
 
 
@@ -298,9 +300,8 @@ def unpack(ex: Executor, argument: tuple[int, int | None]) -> None:
 
 
 @handles
-def match_kind(ex: Executor, kind: type) -> None:
-    cls = attributes.class_of(ex, ex.path.stack[-1])
-    _push(ex, issubclass(cls, kind) and (kind is Mapping or not issubclass(cls, str | bytes | bytearray)))
+def match_kind(ex: Executor, type_flag: int) -> None:
+    _push(ex, bool(attributes.class_of(ex, ex.path.stack[-1]).__flags__ & type_flag))
 
 
 @handles
@@ -309,6 +310,8 @@ def match_keys(ex: Executor, _: None) -> None:
     if not containers.is_a(subject, dict):
         raise unsupported("a mapping pattern on something that is not a dict")
     values = tuple(containers.dict_value(ex, subject, key) for key in keys)
+    if len({containers.constant_key(ex, key) for key in keys}) < len(keys):
+        raise raises("a mapping pattern repeats a key")
     _push(ex, None if any(value is UNBOUND for value in values) else values)
 
 
@@ -323,9 +326,10 @@ def match_class(ex: Executor, count: int) -> None:
     elif count == 1 and not names and cls in (bool, bytes, dict, float, int, list, set, str, tuple):
         _push(ex, (subject,))
     else:
-        positional: Sequence[str] = calls.export(ex, attributes.load(ex, cls, "__match_args__")) if count else ()
+        declared = ex.resolve(attributes.load(ex, cls, "__match_args__")) if count else ()
+        positional = tuple(map(ex.resolve, declared)) if type(declared) is tuple else ()
         wanted = (*positional[:count], *ex.resolve(names))
-        if len(positional) < count or len(set(wanted)) < len(wanted):
+        if len(positional) < count or any(type(name) is not str for name in wanted) or len(set(wanted)) < len(wanted):
             raise raises("the class pattern is malformed")
         _push(ex, tuple(attributes.load(ex, subject, name) for name in wanted))
 

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import CodeType
 from typing import Any
 
 from bytecode import Bytecode
 from bytecode.instr import FreeVar, Instr, Label, TryBegin, TryEnd
 
-from sot.frontend.instructions import Action, Instruction, Step, contains, merge_keywords
+from sot.frontend.instructions import Action, Instruction, Step, contains, merge_keywords, merge_mapping
 from sot.native import UNBOUND
 
 VERSION = sys.version_info[:2]
 IS_SUPPORTED = (3, 11) <= VERSION <= (3, 14)
 
 Rule = Callable[[Any], Sequence[Step]]
+_TPFLAGS_SEQUENCE, _TPFLAGS_MAPPING = 1 << 5, 1 << 6
 
 _BINARY = (
     "add", "and_", "floordiv", "lshift", "matmul", "mul", "mod", "or_", "pow", "rshift", "sub", "truediv", "xor",
@@ -157,12 +158,12 @@ RULES: dict[str, Rule] = {
     "SET_ADD": _grow(set.add),
     "SET_UPDATE": _grow(set.update),
     "MAP_ADD": _grow(operator.setitem, 2),
-    "DICT_UPDATE": _grow(dict.update),
+    "DICT_UPDATE": _grow(merge_mapping),
     "DICT_MERGE": _grow(merge_keywords),
     "UNPACK_SEQUENCE": lambda count: (Step(Action.UNPACK, (count, None)),),
     "UNPACK_EX": lambda counts: (Step(Action.UNPACK, (counts & 0xFF, counts >> 8)),),
-    "MATCH_SEQUENCE": _always(Step(Action.MATCH_KIND, Sequence)),
-    "MATCH_MAPPING": _always(Step(Action.MATCH_KIND, Mapping)),
+    "MATCH_SEQUENCE": _always(Step(Action.MATCH_KIND, _TPFLAGS_SEQUENCE)),
+    "MATCH_MAPPING": _always(Step(Action.MATCH_KIND, _TPFLAGS_MAPPING)),
     "FORMAT_VALUE": lambda flags: (Step(Action.FORMAT, (_CONVERSIONS[flags & 3], bool(flags & 4))),),
     "FORMAT_SIMPLE": _always(Step(Action.FORMAT, (None, False))),
     "FORMAT_WITH_SPEC": _always(Step(Action.FORMAT, (None, True))),

@@ -90,6 +90,11 @@ def contains(item: Any, container: Any) -> bool:
     return item in container
 
 
+def merge_mapping(items: dict[Any, Any], more: Any) -> None:
+    """Names the `**` of a dict display, which unlike `dict.update` rejects a sequence of pairs."""
+    items.update({**more})
+
+
 def merge_keywords(keywords: dict[str, Any], more: Any) -> None:
     """Names the `**` of a call, which unlike `dict.update` rejects a repeated key."""
     keywords.update(dict(**keywords, **more))

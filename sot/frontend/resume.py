@@ -13,7 +13,7 @@ from types import CodeType
 from typing import Any
 
 from bytecode import Bytecode, CompilerFlags
-from bytecode.instr import BinaryOp, Instr, InstrLocation, Label, TryBegin, TryEnd
+from bytecode.instr import BinaryOp, CellVar, Instr, InstrLocation, Label, TryBegin, TryEnd
 
 from sot import native
 from sot.frontend.decoder import local_names
@@ -109,6 +109,8 @@ def build_resume_code(
         if callee is Callee.RESULT_IS_DROPPED:
             writer.write(location, ("POP_TOP",))
     writer.write(location, ("JUMP_FORWARD", entry))
+    # Never run. `locals()`, `eval` and debuggers look inside a cell only if they find this earlier in the code.
+    writer.write(location, *(("MAKE_CELL", CellVar(name)) for name in code.co_cellvars))
 
     for index in sorted(_needed_positions(flow, first, instruction.handler, stops, runs=not callee)):
         starts_here = index == position and not callee

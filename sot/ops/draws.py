@@ -5,7 +5,6 @@ A draw cannot be taken back. Every check therefore comes before it, and what fol
 
 from __future__ import annotations
 
-import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,7 +23,7 @@ from sot.ops.creation import as_array, as_operand, new_type
 from sot.ops.layout import broadcast
 from sot.ops.movement import Gather
 from sot.ops.primitives import Load, dtype_of
-from sot.ops.purity import is_random_stream
+from sot.ops.purity import has_random_module, is_random_stream
 from sot.ops.reductions import all_, sum_
 from sot.ops.registry import NotNative, Rule
 from sot.ops.scans import accumulate
@@ -203,7 +202,7 @@ RULES: dict[str, Rule] = {
 def owner_of(function: Any) -> Any:
     """If a rule here stands for it: the stream to which it is bound, or else the class that defines it."""
     name, stream = getattr(function, "__name__", None), getattr(function, "__self__", None)
-    if "numpy.random" not in sys.modules or not isinstance(name, str) or name not in RULES:
+    if not has_random_module() or not isinstance(name, str) or name not in RULES:
         return None
     if is_random_stream(type(stream)):
         return stream

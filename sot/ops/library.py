@@ -6,6 +6,7 @@ failing is made looser, and then given up.
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -170,8 +171,8 @@ class _Arguments:
         shape = [self._size(size, shrink) for size in kind.shape]
         order = range(kind.rank) if kind.is_dense() else kind.order
         spacing = 1 if kind.is_dense(order) else 2
-        memory = np.empty([*(shape[axis] for axis in order), spacing], kind.dtype)
-        array = memory[..., 0].transpose(np.argsort(order))
+        memory = np.empty(math.prod(shape) * spacing, kind.dtype)[::spacing]
+        array = memory.reshape([shape[axis] for axis in order]).transpose(np.argsort(order))
         # Positive definite, valid as probabilities, and valid as indices.
         array[...] = 1 / max([1, *shape[-1:]]) if kind.dtype.kind in "fc" else kind.dtype.kind == "b"
         if kind.rank >= 2 and shape[-1] == shape[-2] and kind.dtype.kind != "b":
@@ -224,9 +225,13 @@ def _try_on_stand_ins(behaviour: Behaviour, op: Call, arguments: _Arguments) -> 
         positional, keywords = arguments.stand_ins((op.arguments, op.keywords), shrink)
         try:
             with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-                return behaviour.stand_in(*positional, **dict(keywords)), shrink
+                example = behaviour.stand_in(*positional, **dict(keywords))
         except Exception as error:  # The library's verdict on the arguments, whatever its type.
             failure = error
+            continue
+        if type(example) is list and any(example is each for each in (*positional, *dict(keywords).values())):
+            raise unsupported(f"{behaviour.name} returns the list that it is given")
+        return example, shrink
     raise unsupported(f"the result of {behaviour.name} is unknown, because a trial call raised {failure!r}")
 
 

@@ -113,8 +113,22 @@ def _is_public(function: Any, name: str) -> bool:
     return any(module and vars(module).get(name) is function for module in modules)
 
 
+def has_quiet_loops(ufunc: np.ufunc) -> bool:
+    """Another library's inner loop may set a Python exception, which a bare call would lose."""
+    name, special = ufunc.__name__, sys.modules.get("scipy.special._ufuncs")
+    if special and getattr(special, name, None) is ufunc:
+        return set(special.geterr().values()) == {"ignore"}
+    return _is_public(ufunc, name) or getattr(sys.modules["numpy._core.umath"], name, None) is ufunc
+
+
+def has_random_module() -> bool:
+    """NumPy imports it on first use, and the frame hook can start a translation in the middle of that."""
+    module = sys.modules.get("numpy.random")
+    return module is not None and not getattr(module.__spec__, "_initializing", False)
+
+
 def is_random_stream(cls: type) -> bool:
-    return "numpy.random" in sys.modules and cls in (np.random.Generator, np.random.RandomState)
+    return has_random_module() and cls in (np.random.Generator, np.random.RandomState)
 
 
 def behaviour_of(function: Any) -> Behaviour | None:
@@ -137,7 +151,7 @@ def behaviour_of(function: Any) -> Behaviour | None:
         return Behaviour(function, function, name, 0 if in_place else None)
     if owner is GLOBAL_STREAM and name in _NUMERIC_DRAWS:
         return Behaviour(function, getattr(random.Random(0), name), name, None, True)
-    if "numpy.random" in sys.modules and not name.startswith("_") and name not in _STATE_METHODS:
+    if has_random_module() and not name.startswith("_") and name not in _STATE_METHODS:
         if type(owner) is np.random.RandomState or function is np.random.seed:
             return Behaviour(
                 function, getattr(np.random.RandomState(0), name), name, 0 if name == "shuffle" else None, True

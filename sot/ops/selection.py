@@ -283,7 +283,7 @@ def take(g: Builder, a: Any, indices: Any, axis: Any = None) -> Value:
     array, index = need_array(a), as_operand(g, indices)
     if not shape_of(index) or dtype_of(index).kind != "i" or (axis is None and array.array.rank != 1):
         raise NotNative("take is native for an array of signed indices along an axis")
-    along = as_axis(g, axis or 0, array.array.rank)
+    along = as_axis(g, 0 if axis is None else axis, array.array.rank)
     size = array.array.shape[along]
     g.require(array.array.size - 1, "an empty array is indexed")
     return gather(g, array, [emit_map(g, POSITION, [index, size], (_INDEX, _INDEX), _INDEX)], Gather(along))

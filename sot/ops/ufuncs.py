@@ -19,6 +19,7 @@ from sot.ops.creation import as_operand, fill
 from sot.ops.indexing import assign
 from sot.ops.layout import broadcast, broadcast_to, iteration_order
 from sot.ops.primitives import Map, Semantics, dtype_of
+from sot.ops.purity import has_quiet_loops
 from sot.ops.quirks import POWER_LOOP_TAKES_SHORTCUTS
 from sot.ops.registry import NotNative, implements
 from sot.utils.errors import raises
@@ -147,6 +148,8 @@ def write_result(g: Builder, out: Any, result: Operand) -> Value:
 def call_ufunc(g: Builder, ufunc: np.ufunc, /, *arguments: Any, out: Any = None, dtype: Any = None) -> Value:
     if ufunc.signature or ufunc.nout != 1 or len(arguments) not in (ufunc.nin, ufunc.nin + (out is None)):
         raise NotNative(f"{ufunc.__name__} is not elementwise with one result")
+    if not has_quiet_loops(ufunc):
+        raise NotNative(f"{ufunc.__name__} may report errors through Python")
     operands = [as_operand(g, argument) for argument in arguments[: ufunc.nin]]
     out = arguments[ufunc.nin] if len(arguments) > ufunc.nin else out
     out = out[0] if isinstance(out, tuple) and len(out) == 1 else out
