@@ -195,10 +195,10 @@ static PyObject *as_method(PyObject *self, PyObject *instance, PyObject *owner)
     return instance && instance != Py_None ? PyMethod_New(self, instance) : Py_NewRef(self);
 }
 
-/* Pickled by name, as a function is. */
-static PyObject *reduce(PyObject *self, PyObject *unused)
+/* Its own copy, as a function is. */
+static PyObject *itself(PyObject *self, PyObject *unused)
 {
-    return PyObject_GetAttrString(self, "__qualname__");
+    return Py_NewRef(self);
 }
 
 static PyObject *describe(Wrapper *self)
@@ -244,6 +244,6 @@ PyTypeObject WrapperType = {
     .tp_dictoffset = offsetof(Wrapper, dict),
     .tp_weaklistoffset = offsetof(Wrapper, weak_references),
     .tp_getset = (PyGetSetDef[]){{"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict}, {NULL}},
-    .tp_methods = (PyMethodDef[]){{"__reduce__", reduce, METH_NOARGS}, {NULL}},
+    .tp_methods = (PyMethodDef[]){{"__copy__", itself, METH_NOARGS}, {"__deepcopy__", itself, METH_O}, {NULL}},
     .tp_members = (PyMemberDef[]){{"_function", T_OBJECT, offsetof(Wrapper, function), READONLY}, {NULL}},
 };

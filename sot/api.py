@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import functools
 import weakref
 from collections.abc import Callable, Iterable
@@ -9,7 +10,7 @@ from dataclasses import replace
 from types import FunctionType, MethodType
 from typing import Any, TypeAlias, TypeVar, overload
 
-from sot import native
+from sot import native, pickling
 from sot.diagnostics import journal
 from sot.executor import polyfills
 from sot.passes import pass_names
@@ -63,7 +64,21 @@ def wrap(target: Any, translator: Translator) -> Any:
     wrapper: Any = native.Wrapper(function, translator)
     functools.update_wrapper(wrapper, target, updated=("__dict__",) if function is target else ())
     wrapper.__sot_passes__ = " ".join(translator.passes)
+    wrapper.__sot_recipe__ = target, _translate_copy, translator.backend, translator.passes
+    pickling.add_alias(wrapper, target)
     return wrapper
+
+
+def _translate_copy(target: Any, backend: str, passes: tuple[str, ...]) -> Any:
+    """Code that came by value is new with every task, so what is compiled for it must not outlive it."""
+    if pickling.is_importable(target):
+        return symbolic_translate(target, backend=backend, passes=passes)
+    wrapper = wrap(target, translator := new_translator(backend, passes))
+    weakref.finalize(wrapper, translator.reset).atexit = False
+    return wrapper
+
+
+copyreg.pickle(native.Wrapper, lambda wrapper: pickling.reduce(wrapper, *vars(wrapper)["__sot_recipe__"]))
 
 
 @overload

@@ -9,10 +9,11 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from types import FunctionType, MethodType, ModuleType
-from typing import Any, TypeVar, overload
+from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar, overload
 
 import numpy as np
 
+from sot import pickling
 from sot.api import Passes, new_translator, passes_for, wrap
 from sot.backends.numpy.listing import format_program
 from sot.executor import skipping
@@ -20,6 +21,9 @@ from sot.ir.types import is_supported
 from sot.utils import logs
 
 F = TypeVar("F", bound=Callable[..., Any])
+P = ParamSpec("P")
+R = TypeVar("R")
+Specs: TypeAlias = "Sequence[Any] | InputSpec | None"
 
 _EXAMPLE_SIZE = 17  # Large enough for the slices of any common stencil.
 
@@ -64,11 +68,11 @@ def _is_method(target: Any) -> bool:
     return bool(scope) and not scope.endswith("<locals>") and first in ("self", "cls")
 
 
-class StaticFunction:
+class StaticFunction(Generic[P, R]):
     """What `to_static` returns."""
 
     def __init__(
-        self, target: Callable[..., Any], input_spec: Sequence[Any] | None, backend: str, passes: tuple[str, ...]
+        self, target: Callable[P, R], input_spec: Sequence[Any] | None, backend: str, passes: tuple[str, ...]
     ) -> None:
         self._translator = new_translator(backend, passes)
         self._call = call = wrap(target, self._translator)
@@ -77,13 +81,18 @@ class StaticFunction:
         self._function: FunctionType = getattr(call, "__func__", call)._function
         self._translator.static_code = self._function.__code__
         self._pending_spec = input_spec
+        pickling.add_alias(self, target)
         if isinstance(call, MethodType):
             self._compile_ahead(call.__self__)
         elif not _is_method(target):
             self._compile_ahead()
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._call(*args, **kwargs)
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._call(*args, **kwargs)  # type: ignore[no-any-return]
+
+    def __reduce__(self) -> Any:
+        translator = self._translator
+        return pickling.reduce(self, self.__sot_target__, StaticFunction, None, translator.backend, translator.passes)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         if instance is None or isinstance(self._call, MethodType):
@@ -112,13 +121,15 @@ class StaticFunction:
         return format_program(self._translator.last_graph, self._function)
 
 
+@overload
 def to_static(
-    fn: Callable[..., Any] | None = None,
-    input_spec: Sequence[Any] | InputSpec | None = None,
-    *,
-    backend: str = "llvm",
-    passes: Passes = None,
-) -> Any:
+    fn: Callable[P, R], input_spec: Specs = None, *, backend: str = "llvm", passes: Passes = None
+) -> StaticFunction[P, R]: ...
+@overload
+def to_static(
+    fn: None = None, input_spec: Specs = None, *, backend: str = "llvm", passes: Passes = None
+) -> Callable[[Callable[P, R]], StaticFunction[P, R]]: ...
+def to_static(fn: Any = None, input_spec: Specs = None, *, backend: str = "llvm", passes: Passes = None) -> Any:
     """Compiles `fn` to one graph, or raises `BreakGraphError` with the line that prevents it.
 
     With `input_spec`, one `InputSpec` or example value for each argument, it is compiled before the first call.

@@ -5,6 +5,8 @@ from __future__ import annotations
 import importlib
 import inspect
 import itertools
+import os
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -62,6 +64,19 @@ MAX_EVALUATED = 16  # Helpers of one name that `eval` or `exec` made, as some pr
 MAX_SECONDS_FOR_CODE, MAX_SECONDS = 40, 900  # Past them, nothing is translated a second time.
 
 _graph_numbers = itertools.count()
+
+
+def _apply_thread_count(_: object = None) -> None:
+    native.set_thread_count(ENV_NUM_THREADS.get())
+
+
+def _after_fork() -> None:
+    """A forked worker may only ever run inherited code. It knows itself as a worker a little later than this."""
+    if helpers := sys.modules.get("multiprocessing.util"):
+        helpers.register_after_fork(native, _apply_thread_count)
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 def _note_fallback(point: Point, error: BreakGraphError, raising: Callable[[str], FallbackError] | None) -> None:
@@ -169,7 +184,7 @@ class Translator:
         check_settings()
         if ENV_DISABLE.get() and not point.is_static:
             return
-        native.set_thread_count(ENV_NUM_THREADS.get())
+        _apply_thread_count()
         began = time.perf_counter()
         try:
             self._translate(point, function, slots)

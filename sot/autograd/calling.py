@@ -7,7 +7,7 @@ import functools
 import inspect
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any, Literal, TypeVar
 
@@ -106,7 +106,12 @@ def bind(entry: Callable[..., Any], wanted: Request, fn: Any) -> Any:
     function.__code__ = translator.static_code
     wrapper: Any = native.Wrapper(function, translator)
     wrapper.__sot_passes__ = ""
+    wrapper.__sot_recipe__ = fn, _bind_copy, entry, wanted
     return wrapper
+
+
+def _bind_copy(fn: Any, entry: Callable[..., Any], wanted: Request) -> Any:
+    return named_like(bind(entry, _one_request(*astuple(wanted)), fn), fn)
 
 
 def derive(wanted: Request, mode: Mode, fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any], seed: Any) -> Any:

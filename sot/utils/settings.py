@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -183,6 +184,18 @@ def _info_keys(text: str) -> dict[str, list[str]]:
     return selected
 
 
+class _ThreadCount(Setting[int]):
+    """Workers share a machine. Dask and joblib tell theirs how, and `multiprocessing` starts one for each core."""
+
+    def from_environment(self) -> int:
+        if os.environ.get(self.name, "").strip():
+            return super().from_environment()
+        with suppress(ValueError):  # The variable is OpenMP's, which also allows a list.
+            return min(self._read(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]), self.default)
+        processes = sys.modules.get("multiprocessing.process")
+        return 1 if processes and processes.parent_process() else self.default
+
+
 def _usable_cpus() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -207,12 +220,12 @@ ENV_STRICT_MODE = Setting(
     False,
     "A fallback raises `FallbackError`, and an internal error `InnerError`. Breaks are still allowed",
 )
-ENV_NUM_THREADS = Setting(
+ENV_NUM_THREADS = _ThreadCount(
     "SOT_NUM_THREADS",
     _whole_number(1, 1024),
     _usable_cpus(),
     "The threads that share a large loop, the caller included",
-    shown_default="the CPUs that the process may use",
+    shown_default="the CPUs that the process may use, or [fewer in a worker](trust.md#other-processes)",
 )
 ENV_WITH_CONTROL_FLOW = Setting(
     "SOT_WITH_CONTROL_FLOW", BOOLEAN, True, "Keeps loops and run-time branches in the graph"
