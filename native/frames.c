@@ -84,6 +84,18 @@ void sot_lend_c_recursion(int amount)
 #endif
 }
 
+/* By `sys.settrace`, or by the debugger or the coverage tool of `sys.monitoring`. Profilers do not count. */
+bool sot_is_traced(void)
+{
+    PyThreadState *thread = PyThreadState_Get();
+#if PY_VERSION_HEX >= 0x030C0000
+    PyObject **tools = thread->interp->monitoring_tool_names;
+    if (tools[PY_MONITORING_DEBUGGER_ID] || tools[PY_MONITORING_COVERAGE_ID])
+        return true;
+#endif
+    return thread->c_tracefunc;
+}
+
 /* The thread that runs signal handlers. */
 bool sot_is_main_thread(void)
 {

@@ -52,7 +52,8 @@ void sot_restore_watch(Watch previous)
 Watch sot_watch(Point *point, PyObject *own_code)
 {
     Watch previous = watch;
-    bool worthwhile = point && point->patience > -PATIENCE && !point->hides_callees && nesting < MAX_NESTING;
+    bool worthwhile = point && point->patience > -PATIENCE && !point->hides_callees && nesting < MAX_NESTING &&
+                      !sot_yields_to_tracer(point);
     sot_restore_watch((Watch){worthwhile ? point : NULL, own_code});
     return previous;
 }
@@ -138,7 +139,7 @@ static PyObject *run_translated(Point *start, struct _PyInterpreterFrame *frame)
 static PyObject *evaluate(PyThreadState *thread, struct _PyInterpreterFrame *frame, int throwing)
 {
     Point *watcher = watch.point;
-    if (!watcher || throwing)
+    if (!watcher || throwing || thread->tracing || sot_yields_to_tracer(watcher))
         return predecessor(thread, frame, throwing);
     PyCodeObject *code = sot_frame_code(frame);
     if ((PyObject *)code == watch.own_code) {

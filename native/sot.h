@@ -224,6 +224,7 @@ typedef struct {
     char discarded;
     char is_tireless;   /* Keeps the hook on: it stands for a whole program, or a function that may yet get hot. */
     char hides_callees; /* The hook leaves alone whatever its function calls. */
+    char ignores_tracers;
 } Point;
 
 extern PyTypeObject PointType, ContinuationType;
@@ -263,6 +264,13 @@ PyObject *sot_skip_frame(PyThreadState *thread, struct _PyInterpreterFrame *fram
 void sot_lend_c_recursion(int amount);
 bool sot_is_main_thread(void);
 bool sot_signal_pending(void);
+bool sot_is_traced(void);
+
+/* A debugger or a coverage tool must see every line, so CPython runs them. */
+static inline bool sot_yields_to_tracer(Point *point)
+{
+    return UNLIKELY(sot_is_traced()) && !point->ignores_tracers;
+}
 
 static inline Py_ssize_t sot_parameter_count(PyCodeObject *code)
 {

@@ -122,7 +122,7 @@ static PyObject *finish(PyObject *outcome)
 {
     while (outcome && Py_IS_TYPE(outcome, &ContinuationType)) {
         Continuation *state = (Continuation *)outcome;
-        outcome = state->interpret ? sot_miss : re_enter(state);
+        outcome = state->interpret || sot_yields_to_tracer(state->point) ? sot_miss : re_enter(state);
         if (outcome == sot_miss)
             outcome = interpret(state);
         Py_DECREF(state);
@@ -133,6 +133,8 @@ static PyObject *finish(PyObject *outcome)
 /* Borrows its arguments. Gives sot_miss when the caller should run the plain function. */
 PyObject *sot_enter(Point *start, PyObject *function, PyObject *const *slots, Py_ssize_t count)
 {
+    if (sot_yields_to_tracer(start))
+        return sot_miss;
     sot_call_number++;
     PyObject *outcome = run_compiled(start, function, slots, count);
     if (UNLIKELY(outcome == sot_miss)) {
@@ -239,6 +241,7 @@ PyTypeObject PointType = {
         {"discarded", T_BOOL, offsetof(Point, discarded)},
         {"is_tireless", T_BOOL, offsetof(Point, is_tireless)},
         {"hides_callees", T_BOOL, offsetof(Point, hides_callees)},
+        {"ignores_tracers", T_BOOL, offsetof(Point, ignores_tracers)},
         {NULL},
     },
 };

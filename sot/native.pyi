@@ -32,6 +32,7 @@ class Point:
     discarded: bool
     is_tireless: bool
     hides_callees: bool
+    ignores_tracers: bool
 
 class Continuation:
     def __init__(self, point: Point, interpret: bool, function: FunctionType, *slots: object) -> None: ...

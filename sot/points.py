@@ -17,6 +17,7 @@ from sot.frontend.recursion import self_calling_twin
 from sot.frontend.resume import Callee, build_resume_code
 from sot.guards.entries import Entries, Entry
 from sot.report import Recompile
+from sot.utils.settings import ENV_STRICT_MODE
 
 if TYPE_CHECKING:
     from sot.translator import Translator
@@ -34,6 +35,7 @@ class Point(native.Point):
     def __init__(self, code: CodeState, position: int, depth: int, callee: Callee | None = None) -> None:
         self.translator, self.code, self.position, self.callee = code.translator, code, position, callee
         self.stack_depth, self.is_start = depth, position == 0
+        self.ignores_tracers = bool(self.translator.static_code or journal.REPORT.get() or ENV_STRICT_MODE.get())
         self.entries = self.graphs = 0
         self.table = Entries(self)
         self.history: dict[Any, Any] = {}

@@ -15,6 +15,10 @@ settings.load_profile("quick")
 pytest.register_assert_rewrite("harness")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="run the leak checks at their full length")
+
+
 @pytest.fixture(autouse=True, scope="session")
 def empty_disk_cache(tmp_path_factory):
     """So that each run of the suite compiles every distinct graph."""

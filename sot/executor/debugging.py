@@ -66,3 +66,11 @@ def _fallback(ex: Executor, recursive: Any = False) -> None:
     error = BreakGraphError(Reason.PSDB, "psdb.fallback() is called")
     ex.locate(error)
     raise FallbackRequest(error, operators.truth(ex, recursive) is True)
+
+
+@handles(breakpoint)
+def _builtin_breakpoint(ex: Executor, *args: Any, **kwargs: Any) -> None:
+    """A debugger steps through one frame, and each stretch between two stops has its own."""
+    error = BreakGraphError(Reason.PSDB, "breakpoint() is called")
+    ex.locate(error)
+    raise FallbackRequest(error, False)
