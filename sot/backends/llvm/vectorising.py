@@ -186,8 +186,8 @@ class _Vectoriser:
             case Assign(), _:
                 self.g.emit(op, [self._operand(each, len(shape_of(array))) for each in node.operands], None)
             case Reduce() as op, Value():
-                # A product sums strided elements in a row anyway, but `sum` would lose its pairwise accuracy.
-                _require(not op.may_fault or op.alias != "reduce")
+                # BLAS sums strided doubles in a row too, but singles and `sum` would lose accuracy.
+                _require(not op.may_fault or (op.alias != "reduce" and op.dtype.char in "dD"))
                 moved = replace(op, axes=tuple(axis + 1 for axis in op.axes), in_c_order=False)
                 return self._new(moved, [self.vectors[array_operand(node)]], result)
             case ((Map() | Convert()) as op, Value()):
