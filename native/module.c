@@ -173,6 +173,7 @@ static int fill(PyObject *module)
     if (!(sot_unbound = PyObject_GetAttrString(module, "UNBOUND")) ||
         !(sot_miss = PyObject_CallNoArgs((PyObject *)&PyBaseObject_Type)))
         return -1;
+    PyObject_GC_UnTrack(sot_unbound); /* Else `gc.get_objects()` would hand it to a variable, and so unbind that. */
     for (size_t i = 0; i < sizeof types / sizeof *types; i++)
         if (PyModule_AddType(module, types[i]) < 0)
             return -1;

@@ -282,6 +282,8 @@ def _from_super(ex: Executor, proxy: Super, name: str) -> Any:
 
 
 def _from_module(ex: Executor, module: ModuleType, name: str) -> Any:
+    if type(module) is not ModuleType:
+        raise unsupported(f"the attribute {name} of a module of the class {type(module).__name__}")
     module_name = vars(module).get("__name__")
     if module_name == "sot":
         getattr(module, name, None)  # Its heavier parts are imported on first use.
@@ -289,7 +291,7 @@ def _from_module(ex: Executor, module: ModuleType, name: str) -> Any:
     if namespace and (namespace, name) in ex.path.heap:
         return containers.present(ex, ex.path.heap[namespace, name])
     found = ex.inputs.if_present(ex.guards.load(Kind.ATTRIBUTE, ex.guards.constant(module), name))
-    if type(module) is not ModuleType or found is UNBOUND:
+    if found is UNBOUND:
         raise unsupported(f"the attribute {name} of the module {module_name}")
     return found
 

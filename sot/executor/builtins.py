@@ -214,7 +214,7 @@ def _hasattr(ex: Executor, owner: Any, name: Any, /) -> bool:
 
 def _classes(ex: Executor, classinfo: Any) -> tuple[type, ...]:
     value: Any = ex.resolve(classinfo)
-    if isinstance(value, Object) and value.origin and isinstance(value.origin.value, UnionType):
+    if isinstance(value, Object) and value.origin and type(value.origin.value) is UnionType:
         value = ex.inputs.field(value.origin, "__args__")
     value = value.__args__ if isinstance(value, UnionType) else value
     if isinstance(value, tuple):

@@ -16,7 +16,7 @@ from sot.ir.sizes import Size
 from sot.ir.types import DTYPES, ArrayType
 from sot.ops import elementwise as ew
 from sot.ops import indexing
-from sot.ops.arguments import as_axis, is_integer, need_array, shape_of
+from sot.ops.arguments import as_axis, check_rank, is_integer, need_array, shape_of
 from sot.ops.casts import cast, cast_for_store, element_of
 from sot.ops.creation import as_operand, count
 from sot.ops.indexing import assign, whole, window
@@ -128,6 +128,7 @@ def _select(g: Builder, array: Value, index: Any) -> _Selection:
     given = index if isinstance(index, tuple) else (index,)
     items = [as_operand(g, item) if isinstance(item, list) else item for item in given]
     arrays = [item for item in items if is_array(item)]
+    check_rank(len(arrays) + 1)  # NumPy's iterator takes them all, and the result.
     if not all(indexing.is_basic(item) or (is_array(item) and item.array.rank) for item in items) or any(
         each.array.dtype.kind not in "biu"
         or each.array.dtype.char in "LQ"

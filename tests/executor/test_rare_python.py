@@ -1,7 +1,9 @@
 """Corners of the language in which the suites of CPython and NumPy have caught sot out."""
 
 import collections.abc
+import contextlib
 import ctypes
+import gc
 import subprocess
 import sys
 import types
@@ -138,8 +140,15 @@ def test_tracing_asks_an_object_for_no_attribute(base):
             return x * 2.0
 
     watchful = Watchful(*["name"] * (base is not object))
-    result = sot.symbolic_translate(lambda owner, method, x: method(x) + owner.double(x))(watchful, watchful.double, 1)
-    assert (result, asked) == (4.0, ["double", "double"])
+
+    @sot.symbolic_translate
+    def function(owner, method, x):
+        with contextlib.suppress(TypeError):
+            isinstance(x, owner)
+        return method(x) + owner.double(x)
+
+    result = function(watchful, watchful.double, 1)
+    assert (result, asked) == (4.0, ["double", "__bases__", "double"])
 
 
 def test_from_import_loads_a_submodule(tmp_path, monkeypatch):
@@ -187,6 +196,14 @@ def test_scipys_own_error_state_is_obeyed():
             return special.gammaln(x) + 1
 
     check(function, ramp(3), breaks=None)
+
+
+def test_the_mark_of_an_unbound_variable_is_not_among_the_programs_objects():
+    assert not any(each is sot.native.UNBOUND for each in gc.get_objects())
+
+
+def test_too_many_index_arrays():
+    check(lambda x, index: x[(index,) * 64], np.ones((1,) * 64), np.array([0]), breaks=None, native=False)
 
 
 def test_take_along_an_axis_that_varies():
