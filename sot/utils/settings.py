@@ -99,13 +99,15 @@ class Setting(Generic[T]):
 
 def _spell(value: Any) -> str:
     """A value as it is written in the environment."""
+    if value is None:
+        return ""
     if isinstance(value, bool):
         return "on" if value else "off"
     if isinstance(value, Mapping):
         return ",".join(f"{key}[{','.join(options)}]" if options else key for key, options in value.items())
     if isinstance(value, range):
         return f"{value[0]}-{value[-1]}" if value else ""
-    return ",".join(map(_spell, value)) if isinstance(value, list | tuple | set) else str(value)
+    return ",".join(map(_spell, value)) if isinstance(value, list | tuple | set | frozenset) else str(value)
 
 
 def _nearest(word: str, choices: Iterable[str]) -> str:
@@ -162,7 +164,7 @@ def _composite_names(text: str) -> str:
 
 def _ranges(text: str) -> tuple[range, ...]:
     spans = []
-    for part in filter(str.strip, text.split(",")):
+    for part in filter(str.strip, text.upper().replace("SIR_", "").split(",")):  # Reports write SIR_3.
         found = re.fullmatch(r"\s*(\d{1,18})\s*(?:-\s*(\d{1,18})\s*)?", part)
         if not (found and (span := range(int(found[1]), int(found[2] or found[1]) + 1))):
             raise ValueError
@@ -172,7 +174,7 @@ def _ranges(text: str) -> tuple[range, ...]:
 
 def _info_keys(text: str) -> dict[str, list[str]]:
     selected: dict[str, list[str]] = {}
-    for part in filter(str.strip, re.split(r",(?![^\[]*\])", text.lower())):
+    for part in filter(str.strip, re.split(r"[,;](?![^\[]*\])|\s+(?=\w)(?![^\[]*\])", text.lower())):
         if not (found := re.fullmatch(r"\s*(\w+)\s*(?:\[([\w\s,]*)\]\s*)?", part)):
             raise ValueError
         key, options = found[1], (found[2] or "").replace(",", " ").split()

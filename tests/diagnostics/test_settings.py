@@ -55,6 +55,8 @@ def test_each_setting_has_help_its_names_and_a_guard(name):
             " Compile_Count , subgraph_info[ Details ]\n",
             {"compile_count": [], "subgraph_info": ["details"]},
         ),
+        ("SOT_FORCE_FALLBACK_SIR_IDS", "SIR_1,sir_3-SIR_5", (range(1, 2), range(3, 6))),
+        ("SOT_COLLECT_INFO", "compile_count subgraph_info;", {"compile_count": [], "subgraph_info": []}),
         ("SOT_EXPORT", " My Graphs ", "My Graphs"),
     ],
 )
@@ -110,6 +112,11 @@ def test_guards_of_two_threads_do_not_mix():
         for thread in threads:
             thread.join()
     assert seen == {7: 7, 9: 9} and growth.native_runs == 1 and utils.ENV_MIN_GRAPH_SIZE.get() == 0
+
+
+def test_none_is_no_folder():
+    with utils.export_guard("graphs"), utils.export_guard(None):
+        assert utils.ENV_EXPORT.get() == ""
 
 
 def test_set_changes_the_variable(monkeypatch):
