@@ -20,7 +20,7 @@ from sot.diagnostics import journal, steps
 from sot.executor.debugging import FallbackRequest
 from sot.executor.skipping import is_skipped
 from sot.executor.tracing import Trace, trace
-from sot.frontend.decoder import IS_SUPPORTED
+from sot.frontend.decoder import IS_SUPPORTED, refusal_to_decode
 from sot.frontend.flow import Flow
 from sot.frontend.resume import Callee
 from sot.guards.checking import BECOMES_VARIABLE, Miss
@@ -225,6 +225,8 @@ class Translator:
             return BreakGraphError(Reason.UNSUPPORTED_SYNTAX, "this version of Python is not supported")
         if point.code.code.co_flags & inspect.CO_GENERATOR:
             return BreakGraphError(Reason.UNSUPPORTED_SYNTAX, "a generator function runs in CPython")
+        if refusal := refusal_to_decode(point.code.code):
+            return refusal
         is_slow = point.code.seconds > MAX_SECONDS_FOR_CODE or Translator.seconds > MAX_SECONDS
         if point.entries >= MAX_ENTRIES:
             detail = f"it was translated {MAX_ENTRIES} times, for ever new kinds of argument"

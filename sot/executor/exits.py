@@ -123,7 +123,7 @@ def _store_item_or_delete(owner: dict[Any, Any], key: Any, value: Any) -> None:
 
 def _store_attribute_if_bound(owner: Any, name: str, value: Any) -> None:
     if value is not native.UNBOUND:
-        (setattr if isinstance(owner, type) else object.__setattr__)(owner, name, value)
+        (setattr if issubclass(type(owner), type) else object.__setattr__)(owner, name, value)
 
 
 def _may_be_unbound(value: Any) -> bool:

@@ -13,6 +13,7 @@ from bytecode.instr import FreeVar, Instr, Label, TryBegin, TryEnd
 
 from sot.frontend.instructions import Action, Instruction, Step, contains, merge_keywords, merge_mapping
 from sot.native import UNBOUND
+from sot.utils.errors import BreakGraphError, Reason
 
 VERSION = sys.version_info[:2]
 IS_SUPPORTED = (3, 11) <= VERSION <= (3, 14)
@@ -265,7 +266,16 @@ def _turn_delegations_into_loops(instructions: list[Instruction]) -> None:
             jump_back.steps = (Step(Action.POP), Step(Action.JUMP))
 
 
+def refusal_to_decode(code: CodeType) -> BreakGraphError | None:
+    """From 3.12 a comprehension's cell can have the name of a free variable, and `bytecode` confuses the two."""
+    if set(code.co_cellvars).isdisjoint(code.co_freevars):
+        return None
+    return BreakGraphError(Reason.UNSUPPORTED_SYNTAX, "a comprehension's captured variable hides an outer one")
+
+
 def decode(code: CodeType) -> tuple[Bytecode, list[Instruction]]:
+    if refusal := refusal_to_decode(code):
+        raise refusal
     bytecode = Bytecode.from_code(code, conserve_exception_block_stackdepth=True)
     names = variable_names(code)
     instructions: list[Instruction] = []

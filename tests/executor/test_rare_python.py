@@ -206,6 +206,17 @@ def test_too_many_index_arrays():
     check(lambda x, index: x[(index,) * 64], np.ones((1,) * 64), np.array([0]), breaks=None, native=False)
 
 
+def test_a_comprehensions_cell_that_has_the_name_of_a_free_variable():
+    def function(x):
+        def makers():
+            return [lambda: x for x in (x, [1.0])[1]]  # noqa: B023
+
+        return x + makers()[0]()
+
+    with sot.utils.strict_mode_guard(False):
+        check(function, ramp(3), breaks=None)
+
+
 def test_take_along_an_axis_that_varies():
     calls = [(ramp(3, 4, 5), np.array([1, 0]), axis) for axis in (0, 1, 2)]
     check_calls(lambda x, indices, axis: x.take(indices, axis) + 1, calls, breaks=None)

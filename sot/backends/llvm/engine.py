@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import llvmlite
@@ -23,6 +23,7 @@ from sot.utils.settings import ENV_VERIFY
 
 _library_numbers = itertools.count()
 
+_LIBRARIES_FOR_A_LINKER = 64
 _SPEED_LEVEL = 2
 # Nests arrive vectorised, so only a graph with loops of its own repays LLVM's whole pipeline.
 _LIGHT_PASSES = ("sroa", "instruction_combine", "simplify_cfg")
@@ -30,7 +31,7 @@ _UNWANTED = ("loop_vectorization", "slp_vectorization", "loop_unrolling", "loop_
 
 
 class _Host:
-    """One target machine and one linker serve the process."""
+    """One target machine serves the process."""
 
     def __init__(self) -> None:
         llvm.initialize_native_target()
@@ -45,7 +46,6 @@ class _Host:
             "reloc": "pic",
             "codemodel": "small",
         }
-        self.linker = llvm.create_lljit_compiler(use_jit_link=True)
 
     @cached_property
     def _machine(self) -> Any:
@@ -76,10 +76,19 @@ class _Host:
             if ENV_VERIFY.get():
                 module.verify()
             manager.run(module, builder)
+            # llvmlite's own `close` finds the empty `_dispose` of another base, and leaks up to 50 kB.
+            llvm.NewPassManager._dispose(manager)
+            manager.detach()
             return bytes(self._machine.emit_object(module))
 
 
 _host = cache(_Host)
+
+
+@lru_cache(1)
+def _linker(generation: int) -> Any:
+    """A linker keeps 10 kB of each library that has been freed, until it is freed itself."""
+    return llvm.create_lljit_compiler(use_jit_link=True)
 
 
 def lower(graph: Graph, notes: Notes | None = None) -> Driver:
@@ -99,9 +108,10 @@ def compile_graph(graph: Graph, notes: Notes | None = None) -> native.Program:
     library = llvm.JITLibraryBuilder().add_object_img(machine_code).add_current_process().export_symbol("entry")
     for name, address in (native.SYMBOLS | frame.module.imports).items():
         library.import_symbol(name, address)
-    loaded = library.link(host.linker, f"graph{next(_library_numbers)}")
-    program = native.Program(
-        loaded["entry"], (loaded, host), tuple(frame.tables), 0, len(frame.judge.cases), frame.judge
-    )
+    number = next(_library_numbers)
+    linker = _linker(number // _LIBRARIES_FOR_A_LINKER)
+    loaded = library.link(linker, f"graph{number}")
+    loaded.linker = linker  # It must outlive the library, and attributes are released last.
+    program = native.Program(loaded["entry"], loaded, tuple(frame.tables), 0, len(frame.judge.cases), frame.judge)
     program.on_frequent_exit = frequent_exit_handlers(driver.plans)
     return program
