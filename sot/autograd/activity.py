@@ -15,7 +15,7 @@ from sot.ir.aliasing import Aliasing
 from sot.ir.graph import Graph, Jump, Loop, Node, Operand, Region, Value, is_array, nodes, statements
 from sot.ir.types import ObjectType
 from sot.ops import elementwise as ew
-from sot.ops.primitives import Call, Map, dtype_of
+from sot.ops.primitives import Call, Map, Unbox, dtype_of
 from sot.utils.errors import Reason
 
 
@@ -132,6 +132,8 @@ class Activity:
             raise no_derivative("complex arithmetic", node.location)
         if isinstance(node.op, Call) and node.op.writes:
             raise no_derivative(f"this use of {library.name_of(node.op)}", node.location)
+        if isinstance(node.op, Unbox):
+            library.refuse_list_items(node)
 
     def _check_custom(self, node: Node, op: Custom) -> None:
         if self._varied.intersection(_names(node.operands[:1])):

@@ -21,6 +21,7 @@ from sot.ir.graph import Location
 from sot.points import Point
 from sot.translator import MAX_ENTRIES, Translator
 from sot.utils.errors import Reason
+from sot.utils.settings import ENV_ALLOW_DYNAMIC_SHAPE
 
 T = TypeVar("T")
 
@@ -70,6 +71,12 @@ class GradientTranslator(Translator):
             self.forget_entries()
         try:
             super().translate(point, function, slots)
+        except GradientError:
+            if not point.history:
+                raise
+            # Sizes and ints that have become variables can prevent the unrolling that a first call would do.
+            with ENV_ALLOW_DYNAMIC_SHAPE.guard(False):
+                super().translate(point, function, slots)
         finally:
             point.closed = False
 

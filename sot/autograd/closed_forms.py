@@ -132,6 +132,12 @@ def median(y: Dual, a: Dual, axis: Any = None) -> Any:
     return (ordered[(ordered.shape[0] - 1) // 2] + ordered[ordered.shape[0] // 2]) / 2
 
 
+@derivative(np.ndarray.item)
+def item(y: Dual, a: Dual, *index: Any) -> Any:
+    index = index[0] if index and isinstance(index[0], tuple) else index
+    return a.d[index] if len(index) > 1 else _along_last(a.d, None)[index or 0]
+
+
 @derivative(math.fsum)
 def fsum(y: Dual, a: Dual) -> Any:
     return sum_(y, a, 0)

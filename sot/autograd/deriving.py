@@ -30,10 +30,10 @@ from sot.ir import sizes
 from sot.ir.aliasing import Aliasing, is_fresh
 from sot.ir.builder import BasicBlock, Builder, Goto
 from sot.ir.graph import Exit, Fault, Graph, Operand, Region, Value, is_array, is_operand, type_of
-from sot.ir.types import FLOAT, ArrayType, ScalarType
+from sot.ir.types import FLOAT, ArrayType, ObjectType, ScalarType
 from sot.ops import creation
 from sot.ops.arguments import is_number, shape_of
-from sot.ops.primitives import Convert, dtype_of
+from sot.ops.primitives import Convert, Length, dtype_of
 from sot.passes.editing import Substitution
 
 
@@ -119,7 +119,8 @@ class Derivation:
         if written or effects.ordered_calls(region):
             ex.note_effect()
         backups = [(each, g.copy(each, dense_like(each.array))) for each in arrays]
-        self._exits.restore(backups)
+        lists = (each for each in written if each.type == ObjectType(list))
+        self._exits.restore(backups, [(each, g.integer(Length(), [each], 0, sizes.MAX_SIZE)) for each in lists])
         return backups
 
     def _own_results(self, found: Sequence[Operand | None], models: Sequence[Operand]) -> list[Any]:

@@ -10,6 +10,8 @@ import numpy as np
 
 from sot.autograd.closed_forms import derivative, matmul, matrix_product, total
 from sot.autograd.terms import Dual
+from sot.ir.types import BOOL, ArrayType, ObjectType
+from sot.ops.primitives import Call, Slot, Unbox
 from sot.ops.registry import NotNative
 
 
@@ -67,9 +69,35 @@ def slogdet(y: Dual, a: Dual) -> Any:
     return None if y.place == (0,) else np.sum(np.linalg.inv(a).mT * a.d, axis=(-2, -1))
 
 
+def cofactors(a: Any) -> Any:
+    """The gradient of a determinant, found without an inverse. The graph calls it for a singular matrix."""
+    left, values, right = np.linalg.svd(a)
+    others = np.where(np.eye(values.shape[-1], dtype=bool), 1, values[..., None]).prod(axis=-2, keepdims=True)
+    return np.linalg.det(left @ right)[..., None, None] * ((left * others) @ right)
+
+
+@derivative(cofactors)
+def cofactors_change(y: Dual, a: Dual) -> Any:
+    turn = matrix_product(np.linalg.inv(a), a.d)
+    trace = np.sum(turn * y.call(np.eye, a.shape[-1], dtype=y.dtype), axis=(-2, -1), keepdims=True)
+    return y * trace - matrix_product(y, turn.mT)
+
+
 @derivative(np.linalg.det, "scipy.linalg.det")
 def det(y: Dual, a: Dual) -> Any:
-    return y * slogdet(y, a)
+    g, kind = y.g, ArrayType.dense(y.dtype, a.shape)
+    slopes = g.allocate(kind)
+
+    def if_singular() -> None:
+        call = g.value(Call(cofactors, (Slot(0),), (), is_fresh=True), [a.operand], ObjectType())
+        g.assign(slopes, g.value(Unbox(), [call], kind))
+
+    def otherwise() -> None:
+        g.assign(slopes, (y.call(np.linalg.inv, a).mT * (y[..., None, None] if y.ndim else y)).operand)
+
+    is_zero: Any = np.equal(y, 0.0)
+    g.either(g.new((y.call(np.any, is_zero) if y.ndim else is_zero).operand, BOOL), if_singular, otherwise)
+    return np.sum(y.wrap(slopes) * a.d, axis=(-2, -1))
 
 
 @derivative(np.linalg.cholesky)

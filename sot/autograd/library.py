@@ -144,11 +144,15 @@ def _tangent(g: Emitter, call: Node, op: Call, result: Dual, dual: Callable[[Ope
     return rule(*bound.args, **bound.kwargs)
 
 
+def refuse_list_items(unbox: Node) -> None:
+    call = call_behind(unbox)[0]
+    if not call or any(type_of(each) == ObjectType(list) for each in call.operands):
+        raise no_derivative("an item of a long list or of an object in one", unbox.location)
+
+
 def linearise(g: Emitter, unbox: Node, dual: Callable[[Operand], Dual]) -> Operand:
     call, place = call_behind(unbox)
-    assert unbox.result
-    if not (call and isinstance(call.op, Call)) or any(type_of(each) == ObjectType(list) for each in call.operands):
-        raise no_derivative("an item of a long list or of an object in one", unbox.location)
+    assert unbox.result and call and isinstance(call.op, Call)
     result = dual(unbox.result)
     result.place = place
     try:

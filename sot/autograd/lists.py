@@ -38,14 +38,16 @@ from sot.ops.creation import as_operand
 from sot.ops.primitives import Call, Convert, Length, Unbox, array_operand, dtype_of
 from sot.passes.editing import splice
 
+_FILLERS = (list, list.append, list.extend, operator.setitem, operator.mul)
+
 
 def _items_added(node: Node) -> list[Any] | None:
     """None unless the node puts numbers, arrays or tuples of them in a list."""
     op = node.op
-    if not isinstance(op, Call) or op.function not in (list, list.append, operator.setitem, operator.mul):
+    if not isinstance(op, Call) or op.function not in _FILLERS:
         return None
     arguments = library.filled(op.arguments, node.operands.__getitem__)
-    items = arguments[0] if op.function is list else arguments[-1:]
+    items = arguments[-1] if op.function in (list, list.extend) else arguments[-1:]
     if op.function is operator.mul:  # `[item] * count`
         items = tuple(arguments[0]) if type(arguments[0]) in (list, tuple) and len(arguments[0]) == 1 else None
     if type(items) is not tuple or (op.function is operator.setitem and not is_integer(arguments[1])):
@@ -157,9 +159,10 @@ class _List:
         self, g: Emitter, node: Node, stack: Stack, length: Variable, kind: ArrayType, items: list[Operand]
     ) -> None:
         assert isinstance(node.op, Call)
-        if node.op.function is list.append:
-            stack.push(g, items[0], kind)
-            length.set(g, length.get(g) + 1)
+        if node.op.function in (list.append, list.extend):
+            for item in items:
+                stack.push(g, item, kind)
+            length.set(g, length.get(g) + len(items))
         elif node.op.function is operator.mul:
             count = sizes.maximum(as_size(g, library.filled(node.op.arguments[1], node.operands.__getitem__)), 0)
             whole = ArrayType.dense(kind.dtype, (count, *kind.shape))

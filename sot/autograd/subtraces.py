@@ -21,7 +21,7 @@ from sot.executor.paths import Frame
 from sot.frontend.resume import Callee
 from sot.ir import recipes
 from sot.ir.builder import BasicBlock
-from sot.ir.graph import Exit, Location, Snapshot, Value
+from sot.ir.graph import Exit, Location, Operand, Snapshot, Value
 from sot.ir.structure import successors
 from sot.passes.operations import CallLog
 from sot.utils.digraphs import reverse_postorder
@@ -35,8 +35,12 @@ class NeverReturns(Exception):
         self.location = location
 
 
+def truncate(items: list[Any], length: int) -> None:
+    del items[length:]
+
+
 class Exits:
-    """An exit puts back the arrays that were written, and CPython goes on as if the call had been to `recover`.
+    """An exit undoes writes to arrays and appends to lists, and CPython goes on as if the call had been to `recover`.
 
     Without `arguments` for that, or where CPython cannot pick up a result, it goes back to before the call.
     """
@@ -46,22 +50,26 @@ class Exits:
         self._location, self._earlier = ex.location, ex.snapshot()
         self._is_resumable = arguments is not None and ex.is_last_step and not ex.activation.is_atomic
         self._frames = (*ex.callers, ex.frame(Callee.RESULT_IS_PUSHED))
-        self._backups: list[tuple[Value, Value]] = []
+        self._undoing: list[recipes.Call] = []
         self._made: dict[Any, Snapshot] = {}
         raising = ex.raising_snapshot() if self._is_resumable else self._earlier
         self.g = Emitter(self._at, raising, ex.g.preconditions)
         self.g.location = ex.location
 
-    def restore(self, backups: list[tuple[Value, Value]]) -> None:
-        self._backups, self._made = backups, {}
+    def restore(self, backups: list[tuple[Value, Value]], lengths: list[tuple[Value, Operand]]) -> None:
+        self._undoing = [
+            recipes.Call(undo, tuple(map(recipes.Boxed, pair)))
+            for undo, pairs in ((np.copyto, backups), (truncate, lengths))
+            for pair in pairs
+        ]
+        self._made = {}
 
     def _at(self, location: Location | None, give_up_guess: Callable[[Any], None] | None = None) -> Snapshot:
         key = (location and location[:2], give_up_guess)
         if key not in self._made:
             location = location or self._location
             snapshot = self._recovering(location, give_up_guess) if self._is_resumable else self._earlier
-            copies = (recipes.Call(np.copyto, tuple(map(recipes.Boxed, pair))) for pair in self._backups)
-            recipe = recipes.Sequence((*copies, snapshot.recipe)) if self._backups else snapshot.recipe
+            recipe = recipes.Sequence((*self._undoing, snapshot.recipe)) if self._undoing else snapshot.recipe
             self._made[key] = replace(
                 snapshot, recipe=recipe, operands=recipes.operands(recipe), location=location, restarts=True
             )

@@ -48,6 +48,7 @@ from sot.guards.records import Kind, Origin
 from sot.ir.graph import is_operand, type_of
 from sot.ir.types import ArrayType
 from sot.native import UNBOUND
+from sot.ops.purity import PURE_MODULES
 from sot.ops.registry import ATTRIBUTES
 from sot.utils.errors import BreakGraphError, Reason, raises, unsupported
 
@@ -285,8 +286,9 @@ def _from_module(ex: Executor, module: ModuleType, name: str) -> Any:
     if type(module) is not ModuleType:
         raise unsupported(f"the attribute {name} of a module of the class {type(module).__name__}")
     module_name = vars(module).get("__name__")
-    if module_name == "sot":
-        getattr(module, name, None)  # Its heavier parts are imported on first use.
+    is_lazy = f"{module_name}.{name}" in ("numpy.random", *PURE_MODULES)
+    if module_name == "sot" or (is_lazy and (ex.needs_one_graph or ex.gradient_orders)):
+        getattr(module, name, None)  # These parts are imported on first use.
     namespace = ex.inputs.known_object(vars(module))
     if namespace and (namespace, name) in ex.path.heap:
         return containers.present(ex, ex.path.heap[namespace, name])

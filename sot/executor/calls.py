@@ -14,7 +14,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sot import native
-from sot.executor import attributes, composites, containers, diagnosis, executor, handlers, iteration, operators, text
+from sot.executor import (
+    attributes,
+    composites,
+    containers,
+    diagnosis,
+    executor,
+    handlers,
+    iteration,
+    operators,
+    polyfills,
+    text,
+)
 from sot.executor.inputs import is_named_tuple, is_plain_data
 from sot.executor.values import (
     CONTENTS,
@@ -31,7 +42,7 @@ from sot.executor.values import (
     is_constant,
 )
 from sot.frontend.resume import Callee
-from sot.ir.graph import Value, is_operand
+from sot.ir.graph import Value, is_array, is_operand
 from sot.ir.sizes import Expr, atoms
 from sot.ops import dispatch
 from sot.ops.library import GrowingList, Pending, Record, Stream
@@ -161,6 +172,10 @@ def _ranges_as_arrays(ex: Executor, function: Any, argument: Any, place: int) ->
 
 
 def call_library(ex: Executor, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] = NO_KEYWORDS) -> Any:
+    if ex.gradient_orders and function is np.ndarray.tolist and len(args) == 1:
+        array = ex.resolve(args[0])
+        if is_array(array) and array.array.rank == 1 and array.array.dtype.kind == "f":
+            return invoke(ex, polyfill(ex, polyfills.listed), args, kwargs, None)
     exported = [export(ex, _ranges_as_arrays(ex, function, arg, place)) for place, arg in enumerate(args)]
     keywords = {key: export(ex, value) for key, value in kwargs.items()}
     if getattr(function, "__name__", None) == "default_rng" and len(given := [*args, *kwargs.values()]) == 1:

@@ -40,6 +40,7 @@ MAX_NODES = 6000
 MAX_STEPS = 40_000  # About two seconds of tracing.
 _MAX_STEPS_FOR_ONE_GRAPH = 100_000
 MAX_INLINE_DEPTH = 24
+_MAX_DEPTH_IN_GRADIENT = 48  # It cannot leave a deeper call to CPython.
 _FRAMES_PER_GRADIENT = 6
 _MAX_UNMERGED = 4
 _MAX_SEPARATED = 16
@@ -446,6 +447,7 @@ class Executor:
         self._check_depth(activation)
         self.callers.append(self.frame(callee or Callee.RESULT_IS_DROPPED))
         self._activate(activation)
+        known_departures = len(self.departures)
         try:
             returned = self.trace_region(caller.copy(position=0, variables=variables, stack=[]), None)[1]
             merged = merging.merge(self, returned) if returned else None
@@ -458,6 +460,9 @@ class Executor:
             self.is_last_step, self._successors = was_last_step, None
         if merged is None:
             failure = self._atomic_failure if activation.is_atomic else None
+            if failure and self.gradient_orders:  # An exception on another path must not hide a break.
+                errors = (each.error for each in list(self.departures.values())[known_departures:])
+                failure = next((each for each in errors if each and each.reason is not Reason.RAISES), failure)
             is_users = not (activation.is_polyfill or self.gradient_orders)
             if failure and is_users and failure.reason not in (Reason.RAISES, Reason.SIDE_EFFECT):
                 failure.reason = Reason.BREAK_IN_CALLEE  # Its hint stays that of the cause.
@@ -474,7 +479,9 @@ class Executor:
 
     def _check_depth(self, activation: Activation) -> None:
         same = [each for each in self.activations if each.flow is activation.flow]
-        if same and not activation.is_polyfill and (len(same) >= 4 or activation.branch_count > same[-1].branch_count):
+        deepest = _MAX_DEPTH_IN_GRADIENT if self.gradient_orders else MAX_INLINE_DEPTH
+        is_deep = len(same) >= 4 and not self.gradient_orders
+        if same and not activation.is_polyfill and (is_deep or activation.branch_count > same[-1].branch_count):
             raise BreakGraphError(Reason.RECURSION, f"{activation.flow.code.co_name} calls itself")
-        if len(self.activations) >= MAX_INLINE_DEPTH + _FRAMES_PER_GRADIENT * len(self.gradient_orders):
+        if len(self.activations) >= deepest + _FRAMES_PER_GRADIENT * len(self.gradient_orders):
             raise BreakGraphError(Reason.LIMIT, "calls are nested too deeply")

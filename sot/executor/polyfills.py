@@ -16,6 +16,11 @@ def items_of(iterable: Iterable[Any]) -> Iterator[Any]:
         yield item
 
 
+def listed(vector: Any) -> list[Any]:
+    """`tolist`, in steps that have derivatives."""
+    return [element.item() for element in vector]
+
+
 def mapped(function: Callable[..., Any], *iterables: Iterable[Any]) -> Iterator[Any]:
     if len(iterables) == 1:
         for item in iterables[0]:

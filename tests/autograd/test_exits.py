@@ -103,7 +103,7 @@ def puts_by_keyword(x):
 
 
 def lists(x):
-    return x.tolist()[0]
+    return sum(row[0] for row in np.outer(x, x).tolist())
 
 
 def partitions(x):

@@ -319,6 +319,7 @@ FORMS = {
         np.multiply.reduce(a),
         np.logaddexp.reduce(a, 1),
         math.fsum(v),
+        a.item(4) * a.item(0, 1) * a.item((1, -1)),
         math.log(v[0], 2 + v[1]),
     ),
     "draws": lambda a, v: [
@@ -371,7 +372,7 @@ def test_closed_forms_of_composites(name):
 
 
 def test_every_rule_and_composite_is_covered():
-    covered = {"matmul", "setitem", "join_rows", "join_columns"}.union(*map(names_in, FORMS.values()))
+    covered = {"matmul", "setitem", "join_rows", "join_columns", "cofactors"}.union(*map(names_in, FORMS.values()))
     composites = [each for each, rule in FUNCTIONS.items() if switches.is_composite(rule)]
     wanted = {
         getattr(each, "__name__", str(each)).split(".")[-1] for each in (*closed_forms.RULES, *MOVERS, *composites)

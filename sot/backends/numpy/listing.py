@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import keyword
 import os
 import re
 import sys
@@ -206,7 +207,8 @@ def format_program(graph: Graph, function: FunctionType) -> str:
     writer = _Listing(graph, function)
     parameters = writer.parameters()
     writer.write_prologue()
-    tree = ast.parse(writer.function(re.sub(r"\W", "", graph.name), parameters))
+    name = re.sub(r"\W", "", graph.name)
+    tree = ast.parse(writer.function(name + "_" * keyword.iskeyword(name), parameters))
     results = (node.result for node in nodes(graph.body) if node.result and not node.op.has_effect)
     source = ast.unparse(_Folder(tree, {writer.name(each) for each in results if not each.name}).visit(tree))
 
