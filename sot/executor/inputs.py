@@ -33,6 +33,7 @@ _MAX_SPECIALISATIONS = 6
 _SMALL = 2**31 - 1  # Products of two such ints need no overflow check.
 _MAX_STRINGS = 8
 _SHORT = 16  # A size that the slices of a stencil may exceed.
+_SHORTER_THAN_BEFORE = 64
 _PINNED_TYPES = (
     type, ModuleType, CodeType, np.ufunc, type(np.sum), type(np.ndarray.sum), type(object.__init__),
     np.finfo, np.iinfo, type(None), bool, type(Ellipsis), type(NotImplemented),
@@ -82,9 +83,14 @@ def _overlaps_itself(array: np.ndarray[Any, Any]) -> bool:
     return False
 
 
+def _is_short(seen: tuple[int, ...]) -> bool:
+    """Whether a size has fallen below what its symbolic translation took for granted."""
+    return len(set(seen)) > 2 and seen[-1] < min(*seen[:-1], _SHORTER_THAN_BEFORE)
+
+
 def _may_be_short(seen: tuple[int, ...]) -> bool:
     """Whether a size's third translation should also cover the few values that the second one left out."""
-    return len(set(seen)) > 2 and min(seen) < _SHORT
+    return _is_short(seen) or (len(set(seen)) > 2 and min(seen) < _SHORT)
 
 
 class Inputs:
@@ -257,6 +263,9 @@ class Inputs:
         symbol = Symbol(value, part, axis, lowest=low, highest=high, hint=seen[-1])
         symbol.is_restless = len(set(seen)) > _MAX_SPECIALISATIONS
         symbol.may_be_short = part == "shape" and _may_be_short(seen)
+        symbol.is_short = part == "shape" and _is_short(seen)
+        if symbol.is_short:
+            self._builder.assume(_SHORTER_THAN_BEFORE - 1 - symbol.expr, ">=")
         twin = self._symbols.setdefault(seen, symbol) if len(set(seen)) > 1 else symbol
         self._builder.assume(symbol.expr - twin.expr, "==")
         twin.lowest, twin.highest = max(twin.lowest, low), min(twin.highest, high)

@@ -184,6 +184,8 @@ class Builder:
     def can_assume(self, size: Size) -> bool:
         """Whether `size >= 0` for certain, given preconditions that hold for the traced call."""
         conditions = self._conditions(size, may_assume=True)
+        if any(symbol.is_short for each in conditions or () for symbol in sizes.symbols(each)):
+            return False
         for condition in conditions or ():
             self.assume(condition, ">=")
         return conditions is not None

@@ -35,6 +35,7 @@ class Atom:
         self.estimate = estimate  # Steers choices that cannot change a result.
         self.is_restless = False  # It has had so many values that specialising on it is futile.
         self.may_be_short = False  # It has been too small for an earlier translation, so slices must clamp.
+        self.is_short = False  # Longer ones have their own translation, so nothing need be assumed for speed.
         self.lower_bounds: tuple[Size, ...] = ()
         self.upper_bounds: tuple[Size, ...] = ()
 

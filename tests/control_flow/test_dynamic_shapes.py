@@ -59,6 +59,24 @@ def test_200_lengths_cause_at_most_3_translations(function, order):
     assert check_calls(function, calls, backends=["llvm"]).translations <= 3
 
 
+def binned(a, x):
+    return np.histogram(a[2:] * x, 4, (-9, 9))[0], np.ones((2, len(a))) @ np.outer(a, np.ones(20))
+
+
+def chunked(a, x):
+    total = 0.0
+    for start in range(2, len(a), 16):
+        total += a[start : start + 16].sum() * x
+    return total
+
+
+@pytest.mark.parametrize("order", ["falling", "shuffled", "two long ones first"])
+@pytest.mark.parametrize("function", [binned, chunked])
+def test_short_lengths_share_a_translation_that_assumes_nothing(function, order):
+    calls = [(ramp(size), 0.5) for size in ORDERS[order]]
+    assert check_calls(function, calls, backends=["llvm"], native=False).translations <= 3
+
+
 def test_lengths_too_short_for_the_slices_share_one_more_translation():
     assert check_calls(stencil, [(ramp(size), 2.0) for size in (9, 8, 4, 30)]).translations == 2
     assert check_calls(stencil, [(ramp(size), 2.0) for size in (9, 8, 3, 1, 30, 0, 2)]).translations == 3
