@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -230,8 +231,12 @@ class Builder:
         self.block.facts = self._extended(index, size - index - 1)
 
     def _needs_no_clamp(self, margin: Size) -> bool:
+        """A condition with a quotient in it, such as that the last chunk is whole, may hold only by chance."""
+        conditions = self._conditions(margin, may_assume=True) or ()
+        atoms = (atom for each in conditions for atom in sizes.atoms(each))
+        is_chancy = any(isinstance(atom, sizes.Function) and atom.apply is operator.floordiv for atom in atoms)
         may_be_short = any(symbol.may_be_short for symbol in sizes.symbols(margin))
-        return self.knows(margin) if may_be_short else self.can_assume(margin)
+        return self.knows(margin) if is_chancy or may_be_short else self.can_assume(margin)
 
     def minimum(self, left: Size, right: Size) -> Size:
         """`left` is the likely answer."""
