@@ -40,7 +40,7 @@ from sot.ir.sizes import Size
 from sot.ir.types import INT, SCALAR_TYPES
 from sot.native import UNBOUND
 from sot.ops import numbers
-from sot.ops.arguments import as_size, is_number
+from sot.ops.arguments import as_size
 from sot.ops.faults import ERRSTATE_KEYS
 from sot.utils.errors import raises, unsupported
 
@@ -311,7 +311,7 @@ def _extreme(is_better: Any, ex: Executor, first: Any, /, *others: Any, key: Any
     values = [ex.resolve(each) for each in (first, *others)]
     if others and default is not UNBOUND:
         raise raises("a default needs an iterable")
-    if others and key is None and all(map(is_number, values)) and len(set(map(type_of, values))) == 1:
+    if others and key is None and numbers.can_choose_among(values):
         best = values[0]
         for value in values[1:]:
             if type_of(best) == INT:

@@ -21,12 +21,12 @@ from sot.executor.values import CONTENTS, TWIN, Items, ListOf, Object, RealList,
 from sot.guards.records import Kind, Origin
 from sot.ir import sizes
 from sot.ir.builder import NotConstant
-from sot.ir.graph import Value, type_of
+from sot.ir.graph import Value
 from sot.ir.sizes import Expr, Size
 from sot.ir.types import ArrayType, ScalarType, Type
 from sot.native import UNBOUND
 from sot.ops import indexing, library, numbers
-from sot.ops.arguments import as_size, is_number
+from sot.ops.arguments import as_size
 from sot.utils.errors import BreakGraphError, Reason, raises, unsupported
 
 if TYPE_CHECKING:
@@ -211,7 +211,7 @@ def sequence_item(ex: Executor, items: Sequence[Any], index: Any) -> Any:
     if isinstance(index, Value | Expr) and 1 < len(items) <= _MAX_INPUT_LIST:
         position = as_size(ex.g, index)
         values = [ex.resolve(each) for each in items]
-        if all(map(is_number, values)) and len(set(map(type_of, values))) == 1 and isinstance(position, Expr):
+        if numbers.can_choose_among(values) and isinstance(position, Expr):
             position, chosen = indexing.resolve_index(ex.g, position, len(values)), values[0]
             for place, value in enumerate(values[1:], 1):
                 chosen = numbers.choose(ex.g, ex.g.compare(position, "==", place), value, chosen)

@@ -206,10 +206,14 @@ def split(value: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]] | None:
         return (tuple, len(value)), value
     if type(value) is slice:
         return (slice,), (value.start, value.stop, value.step)
+    if isinstance(value, Text | Deferred):  # Calls with more or fewer arguments are of another kind.
+        return (type(value), value.function, len(value.args)), value.args
     return value.split() if isinstance(value, Composite) else None
 
 
 def unsplit(kind: tuple[Any, ...], parts: list[Any]) -> Any:
+    if kind[0] in (Text, Deferred):
+        return kind[0](kind[1], tuple(parts))
     return tuple(parts) if kind[0] is tuple else kind[0](*kind[1:], *parts)
 
 

@@ -65,6 +65,12 @@ def negate(g: Builder, condition: Value | bool) -> Value | bool:
     return emit(g, ew.NOT, [condition], bool, bool)
 
 
+def can_choose_among(values: Sequence[Any]) -> bool:
+    """Whether they are scalars of one type that native code can hold."""
+    is_held = all(is_number(each) and (type(each) is not int or sizes.fits_int64(each)) for each in values)
+    return is_held and len(set(map(type_of, values))) == 1
+
+
 def choose(g: Builder, condition: Value | bool, if_true: Operand, if_false: Operand) -> Operand:
     """Between two scalars of one type."""
     if isinstance(condition, bool):

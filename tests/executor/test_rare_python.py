@@ -217,6 +217,18 @@ def test_a_comprehensions_cell_that_has_the_name_of_a_free_variable():
         check(function, ramp(3), breaks=None)
 
 
+def test_paths_that_join_texts_of_different_lengths():
+    def function(x, y):
+        text = f"{x} is low" if x < y else f"{x} is over {y} by {x - y}"
+        return text, x * y
+
+    check_calls(function, [(1.0, 2.0), (3.0, 2.0)])
+
+
+def test_choosing_among_ints_of_which_one_is_huge():
+    check_calls(lambda x, k: (x + 1, (-5, 2**80, 3)[k], min(k, 2**80)), [(1.0, k) for k in (0, 2, 1)], breaks=None)
+
+
 def test_take_along_an_axis_that_varies():
     calls = [(ramp(3, 4, 5), np.array([1, 0]), axis) for axis in (0, 1, 2)]
     check_calls(lambda x, indices, axis: x.take(indices, axis) + 1, calls, breaks=None)

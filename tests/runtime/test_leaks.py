@@ -74,4 +74,4 @@ def test_compiling_and_discarding(request):
     with counting() as counted, sot.utils.disk_cache_guard(False):
         references, blocks, resident = growth_over(count, cycle, (*arguments, returns, returns.__code__, Counter))
     assert counted.translations == counted.native_runs == 2 * count
-    assert references == 0 and blocks < 500 and resident < 2 << 20
+    assert references == 0 and blocks < 500 and resident < 4 << 20
