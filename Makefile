@@ -19,7 +19,7 @@ lint: $(VENV)/with-dev
 # The tests that depend on the Python version, against a built wheel instead of the checkout.
 test-installed: $(BIN)/pip
 	$(BIN)/pip install -q ".[test]"
-	$(BIN)/pytest -q -n auto tests/frontend tests/executor tests/runtime
+	PYTHONSAFEPATH=1 $(BIN)/pytest -q -n auto tests/frontend tests/executor tests/runtime
 
 conformance: $(VENV)/with-dev
 	$(BIN)/python conformance/run.py $(SUITES)
