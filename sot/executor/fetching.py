@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sot import native
 from sot.executor import attributes, containers, realising
+from sot.executor.inputs import has_dict
 from sot.executor.paths import Retrace
 from sot.executor.values import CONTENTS, TWIN, Fetched, Items, ListOf, Object, RealList, Unread, is_constant
 from sot.guards.records import Kind, Origin
@@ -349,11 +350,29 @@ def guard_against_aliases(ex: Executor) -> None:
     if any(cls in ex.fetches.arrivals and _clashes(ex, cls, key, writes=writes) for cls, key, writes in hidden):
         ex.inputs.add_note(_NEVER_FETCH)
         raise Retrace()
-    for owner in dict.fromkeys(each for each, key, writes in followed if _clashes(ex, each.cls, key, writes=writes)):
-        assert owner.origin
-        for block, node, snapshot in ex.fetches.arrivals.get(owner.cls, ()):
-            if node in block.nodes and node.result:
-                is_same = Value(BOOL)
-                is_same.node = Node(Same(), (node.result, ex.inputs.real(owner.origin)), is_same, node.location)
-                place = block.nodes.index(node) + 1
-                block.nodes[place:place] = [is_same.node, Node(Check(False), (is_same,), None, node.location, snapshot)]
+    clashing = (
+        (owner, cls)
+        for owner, key, writes in followed
+        for cls in ex.fetches.arrivals
+        if (cls is owner.cls or (cls.__dictoffset__ and has_dict(owner))) and _clashes(ex, cls, key, writes=writes)
+    )
+    for owner, cls in dict.fromkeys(clashing):
+        for arrival in ex.fetches.arrivals[cls]:
+            _exit_if_same(ex, arrival, owner, by_dict=bool(cls.__dictoffset__))
+
+
+def _exit_if_same(ex: Executor, arrival: _Arrival, owner: Object, *, by_dict: bool) -> None:
+    """Instances are compared by their `__dict__`, which two of them may share, and which the owner may be."""
+    block, node, snapshot = arrival
+    if node not in block.nodes or not node.result:
+        return
+    assert owner.origin
+    fetched, is_same, added = node.result, Value(BOOL), list[Node]()
+    if by_dict:
+        fetched = Value(ObjectType(dict))
+        fetched.node = Node(Unbox("__dict__"), (node.result,), fetched, node.location, snapshot)
+        added.append(fetched.node)
+    followed = ex.inputs.real(ex.inputs.dict_of(owner) if by_dict else owner.origin)
+    is_same.node = Node(Same(), (fetched, followed), is_same, node.location)
+    place = block.nodes.index(node) + 1
+    block.nodes[place:place] = [*added, is_same.node, Node(Check(False), (is_same,), None, node.location, snapshot)]

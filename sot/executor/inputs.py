@@ -68,6 +68,11 @@ def _is_pinned(value: Any) -> bool:
     return is_skipped(value) if cls is FunctionType else issubclass(cls, _PINNED_TYPES) or is_cython_function(value)
 
 
+def has_dict(owner: Object) -> bool:
+    """Whether its fields are the items of a plain dict."""
+    return owner.cls is dict or bool(owner.cls.__dictoffset__ and not issubclass(owner.cls, type))
+
+
 def is_named_tuple(cls: type) -> bool:
     return issubclass(cls, tuple) and hasattr(cls, "_fields") and hasattr(cls, "_make") and not cls.__dictoffset__
 
@@ -358,17 +363,22 @@ class Inputs:
             reach, previous = reach + magnitude * (shape[axis] - 1), magnitude
         return tuple(strides)
 
+    def dict_of(self, owner: Object) -> Origin:
+        assert owner.origin
+        return owner.origin if owner.cls is dict else self.guards.load(Kind.ATTRIBUTE, owner.origin, "__dict__")
+
     def note_access(self, owner: Object, key: Any, *, writes: bool) -> None:
-        """An item of a dict and an attribute of the same name are taken to be two things."""
+        """Fields of the same name in two objects are taken to be two things, so their dicts must differ."""
         accesses = self._accesses[key]
         writes = accesses[owner] = writes or accesses.get(owner, False)
         for other, is_written in accesses.items():
-            mapping, instance = (owner, other) if owner.cls is dict else (other, owner)
-            if (writes or is_written) and mapping.cls is dict and instance.cls.__dictoffset__:
-                assert mapping.origin and instance.origin
-                fields = self.guards.load(Kind.ATTRIBUTE, instance.origin, "__dict__")
-                if self.guards.check_whether_same(fields, mapping.origin):
-                    raise unsupported("an object is changed both directly and through its __dict__")
+            may_share = other is not owner and has_dict(owner) and has_dict(other) and {owner.cls, other.cls} != {dict}
+            if (
+                (writes or is_written)
+                and may_share
+                and self.guards.check_whether_same(*map(self.dict_of, (owner, other)))
+            ):
+                raise unsupported("a field is changed through two objects that share one __dict__")
 
     def guard_distinct(self, written: set[Object]) -> None:
         """A write to one object was assumed not to show in the others."""
